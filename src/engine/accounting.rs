@@ -35,7 +35,6 @@ impl<Inner: Default> Default for AttemptAccounting<Inner> {
 }
 
 impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for AttemptAccounting<Inner> {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

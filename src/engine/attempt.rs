@@ -46,7 +46,6 @@ impl<Inv: Invoker> Default for AttemptStep<Inv> {
 }
 
 impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
-    #[inline(always)]
     fn poll(
         mut self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -24,7 +24,6 @@ pin_project! {
 }
 
 impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for InheritedStep<Inner> {
-    #[inline(always)]
     fn poll(
         mut self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

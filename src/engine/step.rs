@@ -39,11 +39,6 @@ use super::{Cancel, Invoker, OutcomeOf, StepContext};
 /// Outwards, it returns an outcome, and may [guard the body](StepContext::guard_body) of a
 /// response. It may also answer by itself, with [`StepContext::refuse`] or [`StepContext::succeed`], and read a
 /// success on its way out through [`StepContext::output`].
-///
-/// # Speed
-///
-/// `poll` is `#[inline(always)]`, so that a policy compiles to one function in which a strategy
-/// that is off costs one test. What few calls need is in `#[cold]` functions, to keep that small.
 pub trait Step<Set, Inv: Invoker>: Default {
     fn poll(
         self: Pin<&mut Self>,

@@ -102,7 +102,6 @@ impl<Set: Has<Bulkhead>> Drop for LentSlot<Set> {
 impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for BulkheadStep<Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -30,7 +30,6 @@ impl<Inv: Invoker, Inner: Default> Default for CacheStep<Inv, Inner> {
 impl<Set: Has<Cache>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for CacheStep<Inv, Inner>
 {
-    #[inline(always)]
     fn poll(
         mut self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -30,7 +30,6 @@ struct Fate {
 }
 
 impl<Set: Has<Chaos>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for ChaosStep<Inner> {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -45,7 +45,6 @@ pin_project! {
 impl<Set: Has<Breaker>, Inv: Invoker, Inner: Step<Set, Inv>, const PER_ATTEMPT: bool> Step<Set, Inv>
     for BreakerStep<Place<PER_ATTEMPT>, Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -31,7 +31,6 @@ pub(super) enum State {
 impl<Set: Has<Endpoints>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for EndpointsStep<Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

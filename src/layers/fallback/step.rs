@@ -23,7 +23,6 @@ pin_project! {
 }
 
 impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for FallbackStep<Inner> {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

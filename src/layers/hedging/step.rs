@@ -38,7 +38,6 @@ impl<Inv: Invoker, Inner: Default> Default for HedgingStep<Inv, Inner> {
 impl<Set: Has<Hedging>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for HedgingStep<Inv, Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -22,7 +22,6 @@ pin_project! {
 impl<Set: Has<LoadShedding>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for LoadSheddingStep<Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -31,7 +31,6 @@ pin_project! {
 impl<Set: Has<RateLimiter>, Inv: Invoker, Inner: Step<Set, Inv>, const PER_ATTEMPT: bool>
     Step<Set, Inv> for LimiterStep<Place<PER_ATTEMPT>, Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

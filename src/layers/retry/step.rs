@@ -28,7 +28,6 @@ impl<Inv: Invoker, Inner: Default> Default for RetryStep<Inv, Inner> {
 impl<Set: Has<Retry>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for RetryStep<Inv, Inner>
 {
-    #[inline(always)]
     fn poll(
         self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,

@@ -31,7 +31,6 @@ impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
 impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     for TimeoutStep<S, Inner>
 {
-    #[inline(always)]
     fn poll(
         mut self: Pin<&mut Self>,
         call: &mut StepContext<'_, Set, Inv>,
