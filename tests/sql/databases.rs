@@ -101,3 +101,30 @@ pub async fn mariadb() -> Server<MySql> {
     server.run(TABLE).await;
     server
 }
+
+/// The tests that use it have `oracle_mysql::` in their names, so that a filter can leave them out.
+pub async fn oracle_mysql() -> Server<MySql> {
+    // The `mysqld` on the path may be MariaDB's.
+    let installed = concat!(env!("CARGO_MANIFEST_DIR"), "/target/mysql/bin/mysqld");
+    let program = std::env::var("MYSQLD").unwrap_or_else(|_| installed.into());
+    let mut daemon = Daemon::new("KILL").as_this_user();
+    let (port, folder) = (daemon.port, daemon.folder().display());
+    let common = format!(
+        "--no-defaults --user=root --datadir={folder}/data --tmpdir={folder} --skip-log-bin \
+         --secure-file-priv={folder} --performance-schema=OFF --auto-generate-certs=OFF \
+         --innodb-redo-log-capacity=32M --innodb-flush-method=nosync --innodb-doublewrite=OFF \
+         --innodb-use-native-aio=0"
+    );
+    let arguments = format!(
+        "{common} --socket={folder}/socket --bind-address=127.0.0.1 --port={port} --mysqlx=OFF \
+         --init-file={folder}/init.sql"
+    );
+    std::fs::write(daemon.folder().join("init.sql"), "CREATE DATABASE IF NOT EXISTS test;")
+        .unwrap();
+    daemon.prepare(&program, &format!("{common} --initialize-insecure"));
+    daemon.start(&program, &arguments);
+    let server =
+        Server::<MySql>::ready(daemon, |port| format!("mysql://root@127.0.0.1:{port}/test")).await;
+    server.run(TABLE).await;
+    server
+}

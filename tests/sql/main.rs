@@ -1,4 +1,4 @@
-//! Real PostgreSQL and MariaDB servers, and tiberius against a server of error tokens.
+//! Real PostgreSQL, MySQL and MariaDB servers, and tiberius against a server of error tokens.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
@@ -6,7 +6,7 @@
 mod support;
 
 mod databases;
-mod mariadb;
+mod mysql;
 mod nesting;
 mod pools;
 mod postgres;

@@ -28,6 +28,13 @@ const MARIADB: Words = Words {
         IF @is_demoted THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290; END IF",
 };
 
+const MYSQL: Words = Words {
+    sleep: "SELECT BENCHMARK(100000000000, SHA2('x', 256))",
+    show_limit: "SELECT CAST(@@max_execution_time AS CHAR)",
+    set_limit: "SET max_execution_time = 5000",
+    ..MARIADB
+};
+
 macro_rules! on_each_database {
     ($($database:ident: $words:ident),*) => {$(mod $database {
         use std::sync::atomic::AtomicU32;
@@ -118,4 +125,4 @@ macro_rules! on_each_database {
     })*};
 }
 
-on_each_database!(postgres: POSTGRES, mariadb: MARIADB);
+on_each_database!(postgres: POSTGRES, mariadb: MARIADB, oracle_mysql: MYSQL);

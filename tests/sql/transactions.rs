@@ -1,4 +1,4 @@
-//! What holds for transactions on both of sqlx's databases.
+//! What holds for transactions on each of sqlx's databases.
 
 macro_rules! on_each_database {
     ($($database:ident),*) => {$(mod $database {
@@ -188,4 +188,4 @@ macro_rules! on_each_database {
     })*};
 }
 
-on_each_database!(postgres, mariadb);
+on_each_database!(postgres, mariadb, oracle_mysql);

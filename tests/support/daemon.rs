@@ -16,7 +16,7 @@ const NOBODY: u32 = 65_534;
 pub struct Daemon {
     pub port: u16,
     folder: TempDir,
-    is_root: bool,
+    runs_as_nobody: bool,
     process: Option<(Child, Command)>,
     /// The signal that ends it at once, and its children with it.
     end: &'static str,
@@ -32,7 +32,13 @@ impl Daemon {
             chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let (_reserved, port) = reserve_port();
-        Self { port, folder, is_root, process: None, end, _reserved }
+        Self { port, folder, runs_as_nobody: is_root, process: None, end, _reserved }
+    }
+
+    /// For a server that agrees to run as root, and whose program no other user may be able to reach.
+    pub fn as_this_user(mut self) -> Self {
+        self.runs_as_nobody = false;
+        self
     }
 
     pub fn folder(&self) -> &Path {
@@ -43,7 +49,7 @@ impl Daemon {
     pub fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(find(program));
         command.args(arguments.split_whitespace()).current_dir(self.folder()).env("LC_ALL", "C");
-        if self.is_root {
+        if self.runs_as_nobody {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
@@ -92,7 +98,7 @@ pub fn reserve_port() -> (TcpSocket, u16) {
     (socket, port)
 }
 
-/// Looks on the path, and where Debian keeps servers.
+/// Looks on the path, and where Debian keeps servers. An absolute path stays as it is.
 pub fn find(program: &str) -> PathBuf {
     let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())

@@ -88,13 +88,13 @@ impl Dialect for sqlx::MySql {
     ) -> Work<'c, sqlx::Transaction<'c, Self>, Error> {
         let mut statements = String::from("SAVEPOINT tower_policy");
         if let Some(millis) = limit.map(millis) {
-            let lower = |name, to| {
-                format!(
-                    ", @tower_policy = @@{name}, {name} = IF(@@{name} > 0, LEAST(@@{name}, {to}), {to})"
-                )
+            let lower = |name, to, kind| {
+                let least = format!("IF(@@{name} > 0, LEAST(@@{name}, {to}), {to})");
+                format!(", @tower_policy = @@{name}, {name} = CAST({least} AS {kind})")
             };
-            let mariadb = lower("max_statement_time", format!("{millis} / 1000"));
-            let mysql = lower("max_execution_time", millis.to_string());
+            let mariadb = lower("max_statement_time", format!("{millis} / 1000"), "DOUBLE");
+            // MySQL makes a decimal of a signed and an unsigned number, and this variable takes none.
+            let mysql = lower("max_execution_time", millis.to_string(), "UNSIGNED");
             statements += &format!("; SET @tower_policy = 0 /*M!{mariadb} */ /*!50708{mysql} */");
         }
         Box::pin(async move {
