@@ -329,7 +329,7 @@ impl<E: fmt::Debug + 'static> fmt::Display for PolicyError<E> {
             Self::MissingPeerAddress { origin } | Self::MissingEndpointClient { origin } => {
                 write!(f, "{origin}: {}", self.kind().detail())
             }
-            Self::Inner(error) => downcast::Message(error).fmt(f),
+            Self::Inner(error) => redact::Redacted(downcast::Message(error)).fmt(f),
         }
     }
 }

@@ -24,6 +24,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use control::ControlError;
 use definitions::{Definition, Definitions, Settings};
@@ -46,7 +47,8 @@ use crate::store::{Link, Store};
 /// The policies of a program, by name. It is a cheap handle: clones share everything.
 ///
 /// A name resolves to its own policy, else to `default` with state of its own, else to a
-/// passthrough. Names match whatever their case, `-` or `_`.
+/// passthrough. Past 1,024 undefined names, the rest share the state of `default`. Names match
+/// whatever their case, `-` or `_`.
 ///
 /// ```standalone_crate
 /// # use tower_policy::Registry;
@@ -73,6 +75,14 @@ struct Shared {
     choices: choices::Choices,
     /// Whether it has stood in for the installed registry.
     was_scoped: AtomicBool,
+    has_warned_of_names: AtomicBool,
+}
+
+/// A name may be built from a request's data, and a cell is never dropped.
+const MOST_UNDEFINED: usize = 1024;
+
+fn is_undefined(canonical_name: &str, settings: &Settings) -> bool {
+    canonical_name != DEFAULT && !settings.defines(canonical_name)
 }
 
 #[derive(Default)]
@@ -81,6 +91,8 @@ struct State {
     settings: Arc<Settings>,
     /// The names in use, in their canonical form. A slot stays as long as the registry.
     cells: BTreeMap<String, Arc<PlanCell>>,
+    /// How many of those nothing defines.
+    undefined: usize,
     reloads: Reloads,
     /// Whether a snapshot has been taken, so that each policy keeps its last minute.
     is_observed: bool,
@@ -155,7 +167,8 @@ impl Registry {
     ///
     /// # Errors
     ///
-    /// If the name is empty, or an option is out of range. Nothing has changed then.
+    /// If the name is empty, an option is out of range, or a strategy is `shared` and there is no
+    /// store yet. Nothing has changed then.
     pub fn define(
         &self,
         name: &str,
@@ -186,7 +199,8 @@ impl Registry {
     }
 
     /// Has shared strategies keep their state in a store of your own, in place of any `url`. The
-    /// `timeout` and `on_error` of the configuration's `store` table still apply.
+    /// `timeout` and `on_error` of the configuration's `store` table still apply. A configuration
+    /// that has `shared = true` says `store.url = "none"`, so that it loads before this call.
     ///
     /// It waits up to half a second for the store to list its records.
     ///
@@ -211,12 +225,32 @@ impl Registry {
         Policy::bound(self.clone(), name)
     }
 
+    /// The name's own cell, or else that of `default`.
     fn cell(&self, name: &str) -> Arc<PlanCell> {
-        let State { cells, settings, is_observed, .. } = &mut *self.0.state.lock();
-        cells
-            .entry(canonical(name))
-            .or_insert_with(|| PlanCell::new(name, settings, *is_observed))
-            .clone()
+        self.own_cell(name).unwrap_or_else(|| self.cell(DEFAULT))
+    }
+
+    /// `None` for an undefined name while there is no room for another.
+    fn own_cell(&self, name: &str) -> Option<Arc<PlanCell>> {
+        let (key, mut state) = (canonical(name), self.0.state.lock());
+        if let Some(cell) = state.cells.get(&key) {
+            return Some(cell.clone());
+        }
+        let is_undefined = is_undefined(&key, &state.settings);
+        if is_undefined && state.undefined >= MOST_UNDEFINED {
+            drop(state);
+            if !self.0.has_warned_of_names.swap(true, Relaxed) {
+                tracing::warn!(
+                    "{MOST_UNDEFINED} undefined policies are in use, so further ones share the state \
+                     of `default`; to tell callers apart, use one policy with `per`"
+                );
+            }
+            return None;
+        }
+        state.undefined += usize::from(is_undefined);
+        let cell = PlanCell::new(name, &state.settings, state.is_observed);
+        state.cells.insert(key, cell.clone());
+        Some(cell)
     }
 }
 

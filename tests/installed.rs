@@ -13,6 +13,15 @@ use tower_policy::{InstallError, Policy, PolicyLayer, Registry};
 #[tokio::test]
 async fn named_layers_find_the_registry_whenever_it_is_installed() {
     let log = Log::of_tracing();
+    let unused = support::registry("");
+    assert_eq!(unused.verify(), Ok(()));
+    let _by_route = PolicyLayer::by_route();
+    assert!(unused.verify().unwrap_err().to_string().contains("call `install` before `verify`"));
+    let scope = unused.enter();
+    assert_eq!(unused.verify(), Ok(()));
+    drop(scope);
+    assert!(unused.verify().is_err());
+
     let early = PolicyLayer::named("p").cloned().layer(Dependency::new());
     let misspelt = Policy::named("q").operation("fetch");
     for _ in 0..2 {
@@ -22,6 +31,8 @@ async fn named_layers_find_the_registry_whenever_it_is_installed() {
 
     let registry = support::registry("rate_limiter.max_requests = 1");
     assert_eq!(registry.verify().unwrap_err().names().collect::<Vec<_>>(), ["q"]);
+    let complete = support::registry("[resilience.policies.q]");
+    assert!(complete.verify().unwrap_err().to_string().starts_with("no registry is installed"));
     registry.install().unwrap();
     assert_eq!(log.with(r#"policy="q" operations=["fetch"]"#).len(), 1);
     assert_eq!(Registry::new().install(), Err(InstallError::AlreadyInstalled));

@@ -32,7 +32,7 @@ struct Arguments {
     /// Where to serve the status page and /metrics.
     #[arg(long)]
     admin_listen: Option<SocketAddr>,
-    /// What the status page asks for before it changes a circuit. Without one it is read-only.
+    /// What the status page asks for. Without one it is open to all, and read-only.
     #[arg(long, env = "GATEWAY_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<String>,
 }

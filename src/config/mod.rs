@@ -44,6 +44,8 @@ pub struct Config {
     /// The name as it was written and the options, by canonical name.
     policies: BTreeMap<String, (String, PolicyOptions)>,
     store: Option<StoreOptions>,
+    /// Whether it names a store, or says that it has none on purpose.
+    pub(crate) states_store: bool,
     pub(crate) routes: Arc<Routes>,
     /// What they were read from.
     section: Option<Node>,

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::error::suggest;
 use super::raw::Raw;
@@ -11,7 +10,7 @@ use super::sources::{self, File, Format};
 use super::tree::{Node, Place, Table, Value};
 use super::{Config, ConfigError, DEFAULT, Routes};
 use crate::layers::table::PolicyOptions;
-use crate::options::{Check, canonical};
+use crate::options::{Check, Stated, canonical};
 use crate::store::StoreOptions;
 
 const POLICIES: &str = "policies";
@@ -67,18 +66,27 @@ pub fn read(section: &Node) -> Result<Config, ConfigError> {
     {
         return Err(twin.error("the section has a `default` of its own; keep one of the two"));
     }
+    let store = store(section.clone())?;
+    let states_store = match &store {
+        Some(store) => store.url.is_some(),
+        // A table that `enabled = false` has turned off says the same as `url = "none"`.
+        None => section.get(STORE).is_some(),
+    };
     let policies = all.iter().map(|(key, policy)| {
-        Ok((key.clone(), (policy.key().to_owned(), options(inherit(policy, &all, 0)?)?)))
+        let options = options(inherit(policy, &all, 0)?, states_store)?;
+        Ok((key.clone(), (policy.key().to_owned(), options)))
     });
-    let (policies, store) = (policies.collect::<Result<_, _>>()?, store(section.clone())?);
+    let policies = policies.collect::<Result<_, _>>()?;
     let routes = section.get(ROUTES).map(Routes::read).transpose()?.unwrap_or_default().into();
-    Ok(Config { policies, store, routes, section: Some(section.clone()), ..Config::default() })
+    let section = Some(section.clone());
+    Ok(Config { policies, store, states_store, routes, section, ..Config::default() })
 }
 
 fn store(mut section: Node) -> Result<Option<StoreOptions>, ConfigError> {
     section.table_mut().into_iter().for_each(|members| members.retain(|key, _| key == STORE));
     apply_enabled(&mut section, false)?;
-    section.get(STORE).map(checked).transpose()
+    let read = |table| checked(StoreOptions::deserialize(table)?, table);
+    section.get(STORE).map(read).transpose()
 }
 
 fn presets() -> Result<&'static Table, ConfigError> {
@@ -145,20 +153,46 @@ fn inherit(policy: &Node, all: &Table, depth: usize) -> Result<Node, ConfigError
     Ok(base.merged(own))
 }
 
-fn options(mut policy: Node) -> Result<PolicyOptions, ConfigError> {
+fn options(mut policy: Node, states_store: bool) -> Result<PolicyOptions, ConfigError> {
     // A mistake in a table that is turned off would wait for the day that it is turned on.
     let mut with_all = policy.clone();
     apply_enabled(&mut with_all, true)?;
     PolicyOptions::deserialize(&with_all)?;
 
     apply_enabled(&mut policy, false)?;
-    checked(&policy)
+    let mut options = PolicyOptions::deserialize(&policy)?;
+    mark_stated(&mut options, &policy);
+    let options = checked(options, &policy)?;
+    match options.first_shared() {
+        Some(key) if !states_store => {
+            Err(find(&policy, &format!("{key}.shared")).unwrap_or(&policy).error(
+                "there is no store, so each process would keep its own state; set `store.url`, \
+                 to \"none\" if that is meant or if the code supplies the store",
+            ))
+        }
+        _ => Ok(options),
+    }
 }
 
-fn checked<O: DeserializeOwned + Check>(table: &Node) -> Result<O, ConfigError> {
-    let options = O::deserialize(table)?;
+/// Serde fills in a default without a trace, so this notes the keys whose absence matters.
+fn mark_stated(options: &mut PolicyOptions, policy: &Node) {
+    let stated = |path: &str| Stated(find(policy, path).is_some());
+    options.http.proxies_stated = stated("http.trusted_proxies");
+    if let Some(limiter) = &mut options.rate_limiter {
+        limiter.limit_stated = stated("rate_limiter.max_requests");
+        for (name, window) in &mut limiter.also {
+            window.window_stated = stated(&format!("rate_limiter.also.{name}.window"));
+        }
+    }
+}
+
+fn find<'a>(table: &'a Node, path: &str) -> Option<&'a Node> {
+    path.split('.').try_fold(table, |node, key| node.get(key))
+}
+
+fn checked<O: Check>(options: O, table: &Node) -> Result<O, ConfigError> {
     options.check().map_err(|invalid| {
-        let written = invalid.key.split('.').try_fold(table, |node, key| node.get(key));
+        let written = find(table, &invalid.key);
         written.map_or_else(|| table.error(&invalid), |node| node.error(&invalid.cure))
     })?;
     Ok(options)

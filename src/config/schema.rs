@@ -87,5 +87,5 @@ written_as! {
     DurationText { "anyOf": [{ "type": ["string", "null"] }, { "const": 0 }], "examples": ["200ms", "1m 30s"] }
     Per { "anyOf": [{ "enum": ["policy", "operation", "client_ip"] }, { "type": "string", "pattern": "^header:" }] }
     Network { "type": "string", "examples": ["10.0.0.0/8"] }
-    StoreUrl { "type": "string", "examples": ["redis://127.0.0.1:6379"] }
+    StoreUrl { "type": "string", "examples": ["redis://127.0.0.1:6379", "none"] }
 }

@@ -1,8 +1,8 @@
 //! A policy as the engine sees it: strategies, and the rules that they share.
 
 use super::{Invoker, Needs, Step};
-use crate::engine::rules::Rules;
-use crate::options::Check;
+use crate::engine::rules::{CodePart, Rules};
+use crate::options::{Check, Per};
 
 /// A policy's settings and state at one time. A call keeps the plan that it started with, and a
 /// reload builds a new plan around the old state.
@@ -59,6 +59,16 @@ pub trait Strategy: Send + Sync + Sized + 'static {
 
     /// Whether these options ask for a store.
     fn is_shared(_: &Self::Options) -> bool {
+        false
+    }
+
+    /// Whose state a call uses, if these options have a `per`.
+    fn per(_: &Self::Options) -> Option<&Per> {
+        None
+    }
+
+    /// Whether it ever runs this part of the user's code. A layer of its own refuses any other.
+    fn uses(_: &Self::Options, _: CodePart) -> bool {
         false
     }
 

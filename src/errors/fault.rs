@@ -127,7 +127,7 @@ impl<E: fmt::Debug + 'static> fmt::Display for Fault<E> {
 }
 
 /// A fault as predicates and hooks see it: the dependency's error, a status or a timeout, and
-/// never this crate's wrapper around them. It displays without the query or password of any URL.
+/// never this crate's wrapper around them. It displays only the scheme and host of any URL.
 #[derive(Clone, Copy)]
 pub struct FaultView<'a> {
     pub(crate) error: Option<&'a dyn Any>,

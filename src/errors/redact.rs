@@ -2,29 +2,40 @@
 
 use std::fmt;
 
-/// Shows a message with each URL in it cut down to its scheme, host and path.
+/// Shows a message with each URL in it cut down to its scheme and host. A path is as secret as a
+/// query: a webhook's is its password.
 pub struct Redacted<T>(pub T);
+
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 impl<T: fmt::Display> fmt::Display for Redacted<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = self.0.to_string();
-        message.split_inclusive(char::is_whitespace).try_for_each(|word| redact_word(word, f))
+        let mut follows_method = false;
+        for word in self.0.to_string().split_inclusive(char::is_whitespace) {
+            // The punctuation that closes the word belongs to the sentence.
+            let text =
+                word.trim_end_matches(|c: char| c.is_whitespace() || ")]}>\"'`,.:;".contains(c));
+            redact(text, follows_method, f)?;
+            f.write_str(&word[text.len()..])?;
+            follows_method = METHODS.iter().any(|method| text.ends_with(method));
+        }
+        Ok(())
     }
 }
 
-fn redact_word(word: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let Some(first_slash) = word.find('/') else { return f.write_str(word) };
-    // The punctuation that closes the word belongs to the sentence.
-    let url = word.trim_end_matches(|c: char| c.is_whitespace() || ")]}>\"',.:;".contains(c));
-    let closing = &word[url.len()..];
-    let url = match url.find(['?', '#']) {
-        Some(query) if query > first_slash => &url[..query],
-        _ => url,
-    };
-    let Some((scheme, rest)) = url.split_once("://") else { return write!(f, "{url}{closing}") };
-    let authority = rest.split('/').next().unwrap_or_default();
-    let host = authority.rfind('@').map_or(0, |at| at + 1);
-    write!(f, "{scheme}://{}{closing}", &rest[host..])
+fn redact(word: &str, follows_method: bool, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let Some((before, after)) = word.split_once('/') else { return f.write_str(word) };
+    match after.strip_prefix('/') {
+        Some(rest) if before.ends_with(':') => {
+            let authority = rest.split(['/', '\\', '?', '#']).next().unwrap_or_default();
+            write!(f, "{before}//{}", authority.rsplit('@').next().unwrap_or_default())
+        }
+        // Without a scheme, only a method or a query tells a request's path from a file's.
+        _ if follows_method || after.contains(['?', '#']) || after.contains("://") => {
+            write!(f, "{before}/…")
+        }
+        _ => f.write_str(word),
+    }
 }
 
 #[cfg(test)]
@@ -32,11 +43,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn queries_fragments_and_passwords_go_and_the_rest_stays() {
+    fn paths_queries_fragments_and_passwords_go_and_the_rest_stays() {
         let cases = [
-            ("for url (http://h:1/pay?key=s3&a=(b)): no", "for url (http://h:1/pay)): no"),
-            ("at redis://app:p@ss@cache/0, twice", "at redis://cache/0, twice"),
-            ("GET /pay?key=s3 https://h#token", "GET /pay https://h"),
+            ("for url (http://h:1/pay?key=s3&a=(b)): no", "for url (http://h:1)): no"),
+            ("at redis://app:p@ss@cache/0, twice", "at redis://cache, twice"),
+            ("GET /pay?key=s3 https://h#token", "GET /… https://h"),
+            ("POST /hooks/s3: 500, at h/pay?key=s3", "POST /…: 500, at h/…"),
+            ("url=\"https://h/hooks/s3\" https://h/@s3", "url=\"https://h\" https://h"),
+            ("cannot open /etc/app.toml", "cannot open /etc/app.toml"),
             ("why? a/b, é\n", "why? a/b, é\n"),
         ];
         for (message, shown) in cases {

@@ -55,8 +55,8 @@ impl PolicyLayer {
     }
 
     /// One layer for a whole router. Each request runs under the policy that the installed
-    /// registry's `[[resilience.routes]]` give its method and path, and unprotected if none does.
-    /// See [the recipe](crate::manual::recipes#name-the-policies-of-routes-in-the-file).
+    /// registry's `[[resilience.routes]]` give its method and path, and unprotected if none does,
+    /// which is logged once. See [the recipe](crate::manual::recipes#name-the-policies-of-routes-in-the-file).
     pub fn by_route() -> Self {
         Policy::by_route(None).into()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use crate::engine::rules::{Builder, Rules};
+use crate::engine::rules::{Builder, CodePart, Rules};
 use crate::engine::{
     AttemptAccounting, AttemptStep, Has, Invoker, Plan, PlanGuard, Stack, Strategy,
 };
@@ -14,7 +14,7 @@ use crate::options::{Check, HttpOptions, InvalidOption, require};
 use crate::protocol::service::mode::{Auto, Http, modes};
 use crate::protocol::service::{Protected, Source};
 use crate::protocol::{ServiceId, UsePolicy};
-use crate::telemetry::{Identity, OperationId};
+use crate::telemetry::{Hook, Identity, OperationId};
 
 /// A single strategy as a layer. Use it through its aliases, such as
 /// [`RetryLayer`](super::RetryLayer).
@@ -49,7 +49,8 @@ impl<S: Strategy> StrategyLayer<S> {
     ///
     /// # Errors
     ///
-    /// If an option is out of range, or is `shared`, which needs a named policy.
+    /// If an option is out of range, or is `shared`, which needs a named policy. `per = client_ip`
+    /// needs [`with_name`](Self::with_name), to state `http.trusted_proxies`.
     pub fn new(options: S::Options) -> Result<Self, InvalidOption> {
         Self::with_name(S::NAME, options, |builder| builder)
     }
@@ -58,7 +59,8 @@ impl<S: Strategy> StrategyLayer<S> {
     ///
     /// # Errors
     ///
-    /// If an option is out of range, or is `shared`, which needs a named policy.
+    /// As [`new`](Self::new), and if `define` adds something that this strategy would never run,
+    /// such as a fallback on a retry layer.
     pub fn with_name(
         name: &str,
         options: S::Options,
@@ -70,10 +72,35 @@ impl<S: Strategy> StrategyLayer<S> {
         require(!S::is_shared(&options), "shared", true, cure)?;
         options.check()?;
         http.check()?;
+        http.check_per("per", S::per(&options)).map_err(|invalid| InvalidOption {
+            cure: format!("{}, through the builder of `with_name`", invalid.cure),
+            ..invalid
+        })?;
+        for (method, part) in code.parts() {
+            let cure = format_args!(
+                "a `{}` layer with these options would never run it; give it to {}",
+                S::NAME,
+                layer_for(part)
+            );
+            require(S::uses(&options, part), method, format_args!("…"), cure)?;
+        }
         let mut rules = Rules::new(Arc::new(Identity::new(name, true)), code, http);
         let strategies = Alone(S::build(&options, None, &rules));
         rules.provide_for(strategies.0.needs());
         Ok(Self::of(Single(Arc::new(Plan { strategies, rules })), ServiceId::new()))
+    }
+}
+
+fn layer_for(part: CodePart) -> &'static str {
+    match part {
+        CodePart::RetryIf | CodePart::BeforeRetry | CodePart::Hook(Hook::Retry) => "a `RetryLayer`",
+        CodePart::BreakIf | CodePart::Hook(Hook::Break | Hook::HalfOpen | Hook::Reset) => {
+            "a `CircuitBreakerLayer`"
+        }
+        CodePart::Fallback | CodePart::Hook(Hook::Fallback) => "a `FallbackLayer`",
+        CodePart::Hook(Hook::Timeout) => "a `TimeoutLayer`",
+        CodePart::Resolver => "an `EndpointsLayer` with `resolve_every`",
+        CodePart::HealthCheck => "an `EndpointsLayer` with `ejection` enabled",
     }
 }
 

@@ -51,12 +51,24 @@ macro_rules! strategies {
             impl Check for PolicyOptions {
                 fn check(&self) -> Result<(), InvalidOption> {
                     $(table(stringify!($key), self.$key.as_ref())?;)*
+                    $(self.http.check_per(
+                        concat!(stringify!($key), ".per"),
+                        self.$key.as_ref().and_then(<$strategy>::per),
+                    )?;)*
                     table("http", Some(&self.http))?;
                     table("sql", Some(&self.sql))
                 }
             }
 
             impl PolicyOptions {
+                /// The key of the first strategy that asks for a store.
+                pub(crate) fn first_shared(&self) -> Option<&'static str> {
+                    $(if self.$key.as_ref().is_some_and(<$strategy>::is_shared) {
+                        return Some(stringify!($key));
+                    })*
+                    None
+                }
+
                 /// The keys of the strategies that are on, outermost first.
                 pub(crate) fn order(&self) -> Vec<&'static str> {
                     in_order(&[$((

@@ -42,6 +42,14 @@ impl DurationText {
     }
 
     pub fn parse(text: &str) -> Result<Duration, String> {
+        // Other tools read a lone capital M as a month.
+        if let Some(number) = text.trim().strip_suffix('M').map(str::trim)
+            && number.replace(',', ".").parse::<f64>().is_ok()
+        {
+            return Err(format!(
+                "`M` may mean minutes or months: write \"{number}m\", or days such as \"30d\""
+            ));
+        }
         let text = text.trim().to_lowercase();
         if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
             return match text.parse::<f64>() {
@@ -82,6 +90,8 @@ mod tests {
             ("30 Seconds", 30_000),
             ("1d", 86_400_000),
             ("PT1S", 1_000),
+            ("PT1M", 60_000),
+            ("1H 30M", 5_400_000),
             ("P1DT1S", 86_401_000),
             ("00:00:30", 30_000),
             ("0:0:30", 30_000),
@@ -105,6 +115,8 @@ mod tests {
             ("-1s", "negative"),
             ("1s ago", "negative"),
             ("1 month", "no fixed length"),
+            ("1M", "minutes or months"),
+            (" 1.5 M ", "minutes or months"),
             ("00:30", "such as"),
             ("", "such as"),
             ("soon", "such as"),

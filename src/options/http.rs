@@ -3,7 +3,7 @@ use http::StatusCode;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Check, InvalidOption, Network, options, require, statuses, within};
+use super::{Check, InvalidOption, Network, Per, options, require, statuses, within};
 
 options! {
     /// How a policy treats HTTP requests and responses.
@@ -25,8 +25,8 @@ options! {
         /// Default: false.
         propagate: bool = false,
         /// The proxies whose `X-Forwarded-For` and priority are believed, such as `10.0.0.0/8`.
-        /// Default: none.
-        trusted_proxies: Vec<Network> = Vec::new(),
+        /// `per = "client_ip"` needs it to be stated, as an empty list if there is no proxy.
+        trusted_proxies: Vec<Network> = Vec::new() => proxies_stated,
         /// The gRPC methods that are retried and hedged: `package.Service/Method`, or
         /// `package.Service/*` for all of a service's. Default: none.
         idempotent_grpc_methods: Vec<String> = Vec::new(),
@@ -34,6 +34,15 @@ options! {
 }
 
 impl HttpOptions {
+    /// Refuses `client_ip` until the user has said which proxies there are. Behind one that is not
+    /// listed, every caller has that proxy's address.
+    pub(crate) fn check_per(&self, key: &str, per: Option<&Per>) -> Result<(), InvalidOption> {
+        let are_known = self.proxies_stated.0 || !self.trusted_proxies.is_empty();
+        let cure = "behind a proxy all callers would share one key; list yours in \
+                    `http.trusted_proxies`, or set that to `[]` if there is none";
+        require(are_known || per != Some(&Per::ClientIp), key, "client_ip", cure)
+    }
+
     pub(crate) fn total_replay_bytes(&self) -> u64 {
         self.max_total_replay_bytes.unwrap_or(self.max_replay_bytes.max(64 << 20))
     }

@@ -27,7 +27,8 @@ pub use per::{KeyFunction, Per};
 pub use priority::Priority;
 pub use sql::SqlOptions;
 
-/// Declares an options struct with its defaults and one setter for each field.
+/// Declares an options struct with its defaults and one setter for each field. `=> flag` after a
+/// default adds a [`Stated`] of that name, which the setter sets.
 macro_rules! options {
     (
         $(#[$meta:meta])*
@@ -35,7 +36,7 @@ macro_rules! options {
             $(
                 $(#[doc = $doc:literal])+
                 $(#[serde($($serde:tt)*)])?
-                $field:ident: $type:ty = $default:expr,
+                $field:ident: $type:ty = $default:expr $(=> $stated:ident)?,
             )*
         }
     ) => {
@@ -47,11 +48,12 @@ macro_rules! options {
         #[must_use]
         pub struct $name {
             $($(#[doc = $doc])+ $(#[serde($($serde)*)])? pub $field: $type,)*
+            $($(#[serde(skip)] pub(crate) $stated: $crate::options::Stated,)?)*
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $default,)* }
+                Self { $($field: $default, $($stated: $crate::options::Stated(false),)?)* }
             }
         }
 
@@ -60,6 +62,7 @@ macro_rules! options {
                 #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
                 pub fn $field(mut self, $field: $type) -> Self {
                     self.$field = $field;
+                    $(self.$stated = $crate::options::Stated(true);)?
                     self
                 }
             )*
@@ -67,6 +70,17 @@ macro_rules! options {
     };
 }
 pub(crate) use options;
+
+/// Whether the user has given a key, if only with its default value. That decides what is refused or
+/// warned of and never how a policy runs, so options that differ only in this are equal.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stated(pub bool);
+
+impl PartialEq for Stated {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
 
 /// Declares the set of words that an option may be.
 macro_rules! choices {

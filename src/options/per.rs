@@ -19,7 +19,7 @@ pub enum Per {
     /// `operation`: one for each route, host or gRPC method, or what `.operation("…")` says.
     Operation,
     /// `client_ip`: one for each IPv4 address or IPv6 /64. A forwarded address counts only from
-    /// [`trusted_proxies`](super::HttpOptions::trusted_proxies).
+    /// [`trusted_proxies`](super::HttpOptions::trusted_proxies), which must be stated even if empty.
     ClientIp,
     /// `header:NAME`: one for each value of this header. Calls that lack it share one.
     Header(HeaderName),

@@ -8,6 +8,7 @@ use super::{PlanCell, Registry, global, scope};
 use crate::engine::PlanGuard;
 use crate::layers::table::Strategies;
 use crate::protocol::UsePolicy;
+use crate::telemetry::Warning;
 
 /// What all the handles that were made of one handle share.
 pub struct Binding {
@@ -44,6 +45,9 @@ impl Binding {
     /// One whose name only labels the requests that no route matches.
     pub fn by_route(registry: Option<Registry>) -> Arc<Self> {
         let follows_scopes = registry.is_none();
+        if follows_scopes && scope::current().is_none() {
+            global::record_by_route();
+        }
         Self::new(registry.or_else(scope::current), follows_scopes, "unlisted-routes")
     }
 
@@ -64,9 +68,14 @@ impl Binding {
         if self.follows_scopes { scope::current() } else { None }
     }
 
+    /// `None` while nothing is installed, or while the registry has no room for the name. It is
+    /// asked again each time, since the name may be defined later.
     pub fn cell(&self) -> Option<&Arc<PlanCell>> {
-        let registry = self.registry()?;
-        Some(self.cell.get_or_init(|| registry.cell(&self.name)))
+        if let Some(cell) = self.cell.get() {
+            return Some(cell);
+        }
+        let cell = self.registry()?.own_cell(&self.name)?;
+        Some(self.cell.get_or_init(|| cell))
     }
 
     pub fn unprotected(&self) -> &PlanCell {
@@ -74,7 +83,7 @@ impl Binding {
     }
 
     /// The plan of a call that is made while nothing is installed.
-    pub fn pass_through(&self) -> PlanGuard<Strategies> {
+    fn pass_through(&self) -> PlanGuard<Strategies> {
         static LOGGED: Once = Once::new();
         LOGGED.call_once(|| {
             tracing::error!(
@@ -92,6 +101,15 @@ impl Binding {
             (Some(_), None) => self.pass_through(),
             (None, _) => self.unprotected().plan(),
         }
+    }
+
+    /// The path is left out, since it may hold a secret.
+    pub fn warn_of_unlisted_route(&self) {
+        let message = format_args!(
+            "a request matches no entry of `routes`, so it runs unprotected; unless it is a health \
+             check, add an entry for it, or `/{{*rest}}` for all the others"
+        );
+        self.unprotected().plan().rules.identity.warn_once(Warning::UnlistedRoute, message);
     }
 
     /// `None` while nothing is installed.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::definitions::{self, Definition, Definitions, Settings};
-use super::{Registry, Shared, State};
+use super::{Registry, Shared, State, is_undefined};
 use crate::config::check::log_findings;
 use crate::config::{Config, ConfigError};
 use crate::options::canonical;
@@ -28,6 +28,7 @@ impl Registry {
             cell.fits(&settings.get(name).0.options, &before.get(name).0.options)?;
         }
         let retired: Vec<_> = state.cells.values().map(|cell| cell.update(&settings)).collect();
+        state.undefined = state.cells.keys().filter(|key| is_undefined(key, &settings)).count();
         let settings = Arc::new(settings);
         state.settings = settings.clone();
         self.0.choices.follow(&settings);
@@ -41,19 +42,19 @@ impl Registry {
     /// Adds a definition that no other name depends on, at a cost that does not grow with them.
     pub(super) fn change_one(&self, name: &str, definition: Definition) -> Result<(), ConfigError> {
         let _changing = self.0.changing.lock();
-        let (before, has_own_store) = {
-            let state = self.0.state.lock();
-            (state.settings.get(name).0, state.definitions.own_store.is_some())
-        };
+        let (before, was_defined) = self.0.state.lock().settings.get(name);
         let policy = definitions::run(name, &definition, before.clone())?;
-        definitions::check_store(name, &policy, has_own_store)?;
 
         let mut state = self.0.state.lock();
+        state.definitions.check_store(name, &policy)?;
         let cell = state.cells.get(&canonical(name)).cloned();
         cell.iter().try_for_each(|cell| cell.fits(&policy.options, &before.options))?;
         self.0.choices.follow(&state.settings);
         let replaced = Arc::make_mut(&mut state.settings).insert(name, policy.clone());
         state.definitions.add(name, definition);
+        if cell.is_some() && !was_defined {
+            state.undefined = state.undefined.saturating_sub(1);
+        }
         let retired = cell.map(|cell| cell.update(&state.settings));
         drop(state);
         drop((retired, replaced));

@@ -53,7 +53,7 @@ impl Choices {
         if key != DEFAULT && !settings.defines(&key) && undefined() >= MOST_UNDEFINED {
             return self.plan(DEFAULT, registry);
         }
-        let cell = registry.cell(name);
+        let Some(cell) = registry.own_cell(name) else { return self.plan(DEFAULT, registry) };
         self.cells.rcu(|cells| {
             let mut cells = HashMap::clone(cells);
             cells.insert(key.clone(), cell.clone());

@@ -44,9 +44,29 @@ impl Definitions {
             settings.insert(name, run(name, define, settings.get(name).0)?);
         }
         for (name, policy) in settings.policies() {
-            check_store(name, policy, self.own_store.is_some())?;
+            self.check_store(name, policy)?;
         }
         Ok(settings)
+    }
+
+    /// Refuses a shared strategy that has no store, or one that cannot keep its state.
+    pub fn check_store(&self, name: &str, policy: &PolicyBuilder) -> Result<(), ConfigError> {
+        let Some(key) = policy.options.first_shared() else { return Ok(()) };
+        let limiter = policy.options.rate_limiter.as_ref();
+        let cure = match self.own_store {
+            None if !self.config.states_store => format!(
+                "`{key}.shared` is set, but there is no store; call `use_store` first, or set \
+                 `store.url`, to \"none\" if each process is meant to keep its own state"
+            ),
+            // A store of the user's own would count a cost of 1,000 as one call.
+            Some(_) if limiter.is_some_and(|it| it.shared && it.needs_a_ledger()) => {
+                "a shared limiter with `also`, `plans`, `headers` or `follow_server` needs Redis, \
+                 and not a store of your own"
+                    .into()
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError::new(format_args!("policy {name:?}"), cure))
     }
 
     /// The store to use. The `current` connection stays if it leads to the same keys.
@@ -72,17 +92,6 @@ pub fn run(
     let policy = define(before);
     policy.options.check().map_err(|invalid| ConfigError::in_code(name, invalid))?;
     Ok(policy)
-}
-
-/// A store of the user's own would count a cost of 1,000 as one call.
-pub fn check_store(name: &str, policy: &PolicyBuilder, is_users: bool) -> Result<(), ConfigError> {
-    let limiter = policy.options.rate_limiter.as_ref();
-    if is_users && limiter.is_some_and(|it| it.shared && it.needs_a_ledger()) {
-        let cure = "a shared limiter with `also`, `plans`, `headers` or `follow_server` needs \
-                    Redis, and not a store of your own";
-        return Err(ConfigError::new(format_args!("policy {name:?}"), cure));
-    }
-    Ok(())
 }
 
 #[derive(Clone, Default)]

@@ -1,19 +1,26 @@
 //! The registry of the process, and the names that wait for it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::Registry;
 use super::binding::Binding;
+use super::{Registry, scope};
 use crate::options::canonical;
 
 static INSTALLED: OnceLock<Registry> = OnceLock::new();
 
 /// The names that were given before a registry was installed.
 static NAMED: Mutex<BTreeMap<String, Arc<Binding>>> = Mutex::new(BTreeMap::new());
+
+/// More than any program defines, and a bound on names that are built from a request's data.
+const MOST_NAMED: usize = 16_384;
+
+/// Whether a `by_route` layer has been made that relies on the installed registry.
+static IS_BY_ROUTE_USED: AtomicBool = AtomicBool::new(false);
 
 /// Why a registry was not installed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +61,25 @@ impl Registry {
 
 /// The binding of this name, which is kept so that `verify` knows of it.
 pub fn record(name: &str, make: impl FnOnce() -> Arc<Binding>) -> Arc<Binding> {
-    NAMED.lock().entry(name.to_owned()).or_insert_with(make).clone()
+    let mut named = NAMED.lock();
+    if named.len() >= MOST_NAMED && !named.contains_key(name) {
+        return make();
+    }
+    named.entry(name.to_owned()).or_insert_with(make).clone()
+}
+
+pub fn record_by_route() {
+    IS_BY_ROUTE_USED.store(true, Relaxed);
+}
+
+/// Whether `named`, `by_route` or the attribute is in use, and would find no registry on this thread.
+pub fn lacks_registry() -> bool {
+    if INSTALLED.get().is_some() || scope::current().is_some() {
+        return false;
+    }
+    #[cfg(feature = "macros")]
+    super::declared::record_all();
+    IS_BY_ROUTE_USED.load(Relaxed) || !NAMED.lock().is_empty()
 }
 
 /// Gives the recorded names their slots in `registry`, unless they belong to another.

@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::binding::Binding;
 use super::{PlanCell, Registry, scope};
+use crate::config::DEFAULT;
 use crate::engine::{Plan, PlanGuard};
 use crate::errors::verdict::Marks;
 use crate::layers::table::Strategies;
@@ -155,9 +156,10 @@ impl Handle {
             (None, Some(registry)) if !self.is_by_route => {
                 registry.cell(self.binding.name()).plan()
             }
-            (None, _) => {
-                self.bind().map_or_else(|| self.binding.pass_through(), |(cell, _)| cell.plan())
-            }
+            (None, _) => match self.bind() {
+                Some((cell, _)) => cell.plan(),
+                None => self.binding.choose(Some(DEFAULT)),
+            },
         };
         let operation = self.operation_in(&plan);
         (plan, operation)
@@ -190,7 +192,11 @@ impl Source for Policy {
             plan.rules.identity.warn_once(Warning::UnfitKey, message);
             return Some(UsePolicy::none());
         };
-        self.handle.binding.of_route(method, path)
+        let choice = self.handle.binding.of_route(method, path)?;
+        if choice.name().is_none() {
+            self.handle.binding.warn_of_unlisted_route();
+        }
+        Some(choice)
     }
 
     #[inline]

@@ -73,7 +73,7 @@ fn build(
     previous: Option<&Plan<Strategies>>,
 ) -> Plan<Strategies> {
     let (mut policy, is_own) = settings.get(identity.name());
-    // A name that a typo has left to `default` must not lose its isolations with its own `per`.
+    // A name that a typo has left to `default` must not lose its isolations with its own `shared`.
     if let (false, Some(options), Some(old)) =
         (is_own, &mut policy.options.circuit_breaker, previous)
         && let Some(breaker) = old.strategy::<Breaker>()

@@ -9,16 +9,18 @@ use crate::options::canonical;
 
 impl Registry {
     /// Finds the names that are in use and that nothing defines, for a check at start-up. Call it
-    /// after the routes and clients are built.
+    /// after [`install`](Self::install), and after the routes and clients are built.
     ///
     /// Names given to [`PolicyLayer::named`](crate::PolicyLayer::named) count unless another
-    /// registry is installed. So a test can check a file against the program without installing it.
+    /// registry is installed.
     /// The names in the file's `routes` count too. So does one to which the code has only added
     /// hooks or predicates, while the file has an unused policy of almost that name.
     ///
     /// # Errors
     ///
-    /// The undefined names, each with its operations and the name that may have been meant.
+    /// The undefined names, each with its operations and the name that may have been meant. It
+    /// also fails if `named`, `by_route` or `#[policy]` is in use and no registry is installed or
+    /// [entered](Self::enter), since those calls would run unprotected.
     pub fn verify(&self) -> Result<(), UndefinedPolicies> {
         global::claim_names(self);
         let (mut cells, settings, config) = {
@@ -53,7 +55,11 @@ impl Registry {
             operations.dedup();
             found.insert(name.to_owned(), Usage { operations, nearest: nearest.map(Into::into) });
         }
-        if found.is_empty() { Ok(()) } else { Err(UndefinedPolicies(found)) }
+        let lacks_registry = global::lacks_registry();
+        if found.is_empty() && !lacks_registry {
+            return Ok(());
+        }
+        Err(UndefinedPolicies { found, lacks_registry })
     }
 }
 
@@ -68,10 +74,14 @@ fn is_typo(name: &str, other: &str) -> bool {
         && strsim::damerau_levenshtein(&name, &other) == 1
 }
 
-/// The names that [`Registry::verify`] found in use and undefined.
+/// What [`Registry::verify`] found: names that are in use and undefined, or no registry to look
+/// them up in.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
-#[error("these policies are used but not defined: {}", self.list())]
-pub struct UndefinedPolicies(BTreeMap<String, Usage>);
+#[error("{}", self.message())]
+pub struct UndefinedPolicies {
+    found: BTreeMap<String, Usage>,
+    lacks_registry: bool,
+}
 
 #[derive(Clone, PartialEq, Eq)]
 struct Usage {
@@ -83,16 +93,29 @@ struct Usage {
 impl UndefinedPolicies {
     /// The names, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.found.keys().map(String::as_str)
     }
 
     /// The operations that are known to use one of the names.
     pub fn operations(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.get(name).into_iter().flat_map(|usage| &usage.operations).map(String::as_str)
+        self.found.get(name).into_iter().flat_map(|usage| &usage.operations).map(String::as_str)
+    }
+
+    fn message(&self) -> String {
+        let mut problems = Vec::new();
+        if self.lacks_registry {
+            let problem = "no registry is installed, so `named`, `by_route` and `#[policy]` protect \
+                           nothing; call `install` before `verify`, or `enter` in a test";
+            problems.push(problem.to_owned());
+        }
+        if !self.found.is_empty() {
+            problems.push(format!("these policies are used but not defined: {}", self.list()));
+        }
+        problems.join("; and ")
     }
 
     fn list(&self) -> String {
-        let described = self.0.iter().map(|(name, Usage { operations, nearest })| {
+        let described = self.found.iter().map(|(name, Usage { operations, nearest })| {
             let users =
                 (!operations.is_empty()).then(|| format!(" (by {})", operations.join(", ")));
             let cure = nearest.as_ref().map(|nearest| format!(" (did you mean {nearest:?}?)"));

@@ -87,6 +87,12 @@ impl Fleet {
         self.link.shared.health.outages.load(Acquire)
     }
 
+    /// Whether any circuit of any policy has been isolated since this node joined, or was then.
+    #[inline]
+    pub fn has_seen_isolation(&self) -> bool {
+        self.link.shared.known.has_seen_isolation.load(Acquire)
+    }
+
     /// Whether any node holds a circuit of this policy open.
     pub fn has_trouble(&self, policy: &str) -> bool {
         !self.link.shared.known.troubled(&Holder::keys_of(policy)).is_empty()

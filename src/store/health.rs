@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::patience::{Backoff, Late, Throttle, within};
 use super::{Quota, Store};
 use crate::errors::BoxError;
+use crate::errors::redact::Redacted;
 
 pub type Check<'a> = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send + 'a>>;
 
@@ -84,7 +85,7 @@ impl Health {
             (|| within(patience(), self.shards.check(place)), Backoff::default());
         if !is_late && check().await.is_ok() {
             if self.key_log.allows() {
-                warn!(%error, key = place, "the store has failed for one key, so `on_error` decides");
+                warn!(error = %Redacted(&error), key = place, "the store has failed for one key, so `on_error` decides");
             }
             // Further errors of that key bring no check meanwhile.
             backoff.wait().await;
@@ -93,7 +94,7 @@ impl Health {
             self.outages.fetch_add(1, Release);
             let is_logged = self.outage_log.allows();
             if is_logged {
-                warn!(%error, "the store, or a shard of it, is slow or gone, so `on_error` decides");
+                warn!(error = %Redacted(&error), "the store, or a shard of it, is slow or gone, so `on_error` decides");
             }
             while check().await.is_err() {
                 backoff.wait().await;

@@ -31,6 +31,7 @@ pub struct Watcher {
     edition: AtomicU64,
     records: Mutex<Records>,
     pub(super) is_listening: AtomicBool,
+    pub(super) has_seen_isolation: AtomicBool,
     /// Told when the first listing is there.
     ready: SyncSender<()>,
     /// Told when some record `is_lost`.
@@ -90,8 +91,15 @@ impl Watcher {
     }
 
     pub(super) fn new(ready: SyncSender<()>) -> Self {
-        let (records, is_listening, has_lost) = Default::default();
-        Self { edition: next_edition().into(), records, is_listening, ready, has_lost }
+        let (records, is_listening, has_seen_isolation, has_lost) = Default::default();
+        Self {
+            edition: next_edition().into(),
+            records,
+            is_listening,
+            has_seen_isolation,
+            ready,
+            has_lost,
+        }
     }
 
     pub(super) fn stop_waiting(&self) {
@@ -110,6 +118,7 @@ impl Watcher {
             None => by_key.len() < if record.isolated { 2 * MOST_RECORDS } else { MOST_RECORDS },
         };
         if is_news {
+            self.has_seen_isolation.fetch_or(record.isolated, Release);
             if by_key.get(witness).is_none_or(|heard| heard.record.expires < record.expires) {
                 key.clone_into(witness);
             }

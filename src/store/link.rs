@@ -85,7 +85,8 @@ impl Link {
     /// A link to the server that the options name, if they name one.
     #[cfg(feature = "redis")]
     pub fn open(options: &super::StoreOptions) -> Option<Self> {
-        let redis = Arc::new(super::redis::Redis::new(options.url.clone()?.nodes, &options.prefix));
+        let redis =
+            Arc::new(super::redis::Redis::new(options.url.clone()?.nodes?, &options.prefix));
         Some(Self::start_with(redis.clone(), redis))
     }
 

@@ -1,7 +1,8 @@
 //! State that the instances of a service share.
 //!
 //! A rate limiter or a breaker with `shared = true` keeps its state in the store that the
-//! configuration names. Without one, state is in the process's memory.
+//! configuration names. It is refused without one, unless `url = "none"` says that each process
+//! keeps its own state, or that the code supplies the store.
 //!
 //! ```toml
 //! [resilience.store]

@@ -13,7 +13,8 @@ options! {
     pub struct StoreOptions {
         /// Where Redis or Valkey is: `redis://user:password@host:6379/0`, or `rediss://` for TLS.
         /// For a Cluster, one or more of its nodes, apart by spaces. For Sentinel, each as
-        /// `redis+sentinel://user:password@host:26379/NAME/0`. Default: none.
+        /// `redis+sentinel://user:password@host:26379/NAME/0`. `shared = true` needs it, so write
+        /// `none` if there is no store on purpose, or if the code supplies one.
         url: Option<StoreUrl> = None,
         /// What every key begins with. Nodes with the same prefix are one fleet.
         /// Default: `tower-policy`.
@@ -47,12 +48,21 @@ impl Check for StoreOptions {
     }
 }
 
-/// The address of a store. It is shown, logged and serialized without its credentials.
+/// The address of a store, or `none`. It is shown, logged and serialized without its credentials.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct StoreUrl {
     #[cfg(feature = "redis")]
-    pub(super) nodes: super::redis::Nodes,
+    pub(super) nodes: Option<super::redis::Nodes>,
+}
+
+const NONE: &str = "none";
+
+impl StoreOptions {
+    /// Whether `url` is a server's address, and not missing or `none`.
+    pub(crate) fn names_a_server(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| url.to_string() != NONE)
+    }
 }
 
 impl FromStr for StoreUrl {
@@ -60,11 +70,17 @@ impl FromStr for StoreUrl {
 
     #[cfg(feature = "redis")]
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(|nodes| Self { nodes }).map_err(ParseError)
+        if text.trim().eq_ignore_ascii_case(NONE) {
+            return Ok(Self { nodes: None });
+        }
+        Ok(Self { nodes: Some(text.parse().map_err(ParseError)?) })
     }
 
     #[cfg(not(feature = "redis"))]
-    fn from_str(_: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim().eq_ignore_ascii_case(NONE) {
+            return Ok(Self {});
+        }
         Err(ParseError("this program was built without tower-policy's feature `redis`"))
     }
 }
@@ -72,9 +88,10 @@ impl FromStr for StoreUrl {
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         #[cfg(feature = "redis")]
-        return self.nodes.fmt(f);
-        #[cfg(not(feature = "redis"))]
-        f.write_str("redis://")
+        if let Some(nodes) = &self.nodes {
+            return nodes.fmt(f);
+        }
+        f.write_str(NONE)
     }
 }
 

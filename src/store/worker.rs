@@ -16,6 +16,7 @@ use super::outbox::{News, Subject};
 use super::patience::{Backoff, Throttle, within};
 use super::record::{self, Change, Record, Time};
 use crate::errors::BoxError;
+use crate::errors::redact::Redacted;
 
 /// No call waits for news to be delivered, so it has longer than they do.
 const DELIVERY: Duration = Duration::from_secs(2);
@@ -54,7 +55,7 @@ impl<S: Store> Worker<S> {
             let began = Instant::now();
             let Err(error) = self.store.watch(known).await;
             if (known.is_listening.swap(false, AcqRel) || tries == 0) && log.allows() {
-                warn!(%error, "the store is out of reach; trying until it is back");
+                warn!(error = %Redacted(&error), "the store is out of reach; trying until it is back");
             }
             self.shared.health.outages.fetch_add(1, Release);
             known.stop_waiting();
@@ -84,7 +85,7 @@ impl<S: Store> Worker<S> {
                 Ok(None) => tokio::task::yield_now().await,
                 Err(error) => {
                     if self.delivery_log.allows() {
-                        warn!(%error, key, "the fleet has not yet been told of a circuit's change");
+                        warn!(error = %Redacted(&error), key, "the fleet has not yet been told of a circuit's change");
                     }
                     backoff.wait().await;
                 }

@@ -51,6 +51,20 @@ pub enum Hook {
     Fallback,
 }
 
+impl Hook {
+    /// The builder's method that attaches one.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Retry => "on_retry",
+            Self::Break => "on_break",
+            Self::HalfOpen => "on_half_open",
+            Self::Reset => "on_reset",
+            Self::Timeout => "on_timeout",
+            Self::Fallback => "on_fallback",
+        }
+    }
+}
+
 type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
 #[derive(Clone, Default)]
@@ -59,6 +73,10 @@ pub struct Hooks(Vec<(Hook, Listener)>);
 impl Hooks {
     pub fn add(&mut self, hook: Hook, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
         self.0.push((hook, Arc::new(listener)));
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Hook> {
+        self.0.iter().map(|(hook, _)| *hook)
     }
 
     pub(super) fn run(&self, hook: Hook, event: &Event<'_>) {

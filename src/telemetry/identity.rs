@@ -17,6 +17,7 @@ pub struct Identity {
 #[derive(Clone, Copy)]
 pub enum Warning {
     Undefined,
+    UnlistedRoute,
     BothSides,
     CannotDetach,
     UnfitPredicate,

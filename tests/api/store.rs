@@ -66,7 +66,7 @@ impl Store for Memory {
 async fn two_registries_share_a_quota_and_a_circuit_through_it() {
     let (store, dependency) = (Memory::default(), Dependency::new());
     let tables = "rate_limiter = { shared = true, max_requests = 1 }
-        [resilience.policies.q]\ncircuit_breaker = { shared = true, failure_threshold = 1 }\n[resilience.store]\ntimeout = '5s'";
+        [resilience.policies.q]\ncircuit_breaker = { shared = true, failure_threshold = 1 }\n[resilience.store]\nurl = 'none'\ntimeout = '5s'";
     let [a, b] = [(); 2].map(|()| registry(tables));
     a.use_store(store.clone()).and(b.use_store(store)).unwrap();
     assert_eq!(dependency.codes(&a.policy("p"), [OK]).await, ["OK"]);
@@ -80,7 +80,20 @@ async fn two_registries_share_a_quota_and_a_circuit_through_it() {
 
 #[test]
 fn it_is_never_asked_to_count_a_cost_as_one_call() {
-    let registry = registry("rate_limiter = { shared = true, also.tokens.max_cost = 100 }");
+    let registry = registry(
+        "rate_limiter = { shared = true, also.tokens.max_cost = 100 }\n[resilience.store]\nurl = 'none'",
+    );
     let error = registry.use_store(Memory::default()).unwrap_err();
     assert!(error.to_string().contains("needs Redis"), "{error}");
+}
+
+#[tokio::test]
+async fn code_that_has_supplied_it_may_share_without_any_url() {
+    let (store, dependency) = (Memory::default(), Dependency::new());
+    for expected in ["OK", "RATE_LIMIT_REJECTED"] {
+        let registry = registry("[resilience.store]\ntimeout = '5s'");
+        registry.use_store(store.clone()).unwrap();
+        registry.define("p", |it| it.rate_limiter(|it| it.shared(true).max_requests(1))).unwrap();
+        assert_eq!(dependency.codes(&registry.policy("p"), [OK]).await, [expected]);
+    }
 }

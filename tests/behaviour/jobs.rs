@@ -75,3 +75,13 @@ async fn a_nested_give_up_is_tried_again_later() {
     let outcome = policy(RETRY).run_job(0, |_| Dependency::new().call(&inner, &[FAIL])).await;
     assert_eq!(told(outcome), "1 made, INNER for 60s");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_costs_more_than_any_window_admits_is_given_up() {
+    let tokens = policy(
+        "rate_limiter = { also.tokens.max_cost = 100, plans.pro.also.tokens.max_cost = 120 }",
+    );
+    assert_eq!(run(&tokens.cost(101), 0, OK).await, "give up, RATE_LIMIT_REJECTED");
+    assert_eq!(run(&tokens.cost(101).plan("pro"), 0, OK).await, "done");
+    assert_eq!(run(&tokens.cost(100), 0, OK).await, "0 made, RATE_LIMIT_REJECTED for 60s");
+}

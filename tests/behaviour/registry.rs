@@ -121,3 +121,23 @@ async fn a_bad_definition_is_refused_and_changes_nothing() {
         ["OK", "TIMEOUT"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn undefined_names_past_1024_share_the_default_until_they_are_defined() {
+    let (log, registry, dependency) =
+        (Log::of_tracing(), Registry::from_toml(ONE_CALL).unwrap(), Dependency::new());
+    let policies: Vec<_> = (0..1_100).map(|n| registry.policy(&format!("user-{n}"))).collect();
+    let mut admitted = 0;
+    for policy in &policies {
+        admitted += usize::from(dependency.codes(policy, [OK]).await == ["OK"]);
+    }
+    assert_eq!((admitted, registry.snapshot().policies.len()), (1_025, 1_025));
+    assert_eq!(log.with("share the state of `default`").len(), 1);
+
+    registry.define("user-1099", |policy| policy).unwrap();
+    assert_eq!(dependency.codes(&policies[1_099], [OK; 2]).await, SECOND_REJECTED);
+    // A name that becomes defined makes room for one other.
+    registry.define("user-0", |policy| policy).unwrap();
+    assert_eq!(dependency.codes(&policies[1_098], [OK; 2]).await, SECOND_REJECTED);
+    assert_eq!(dependency.codes(&policies[1_097], [OK]).await, ["RATE_LIMIT_REJECTED"]);
+}

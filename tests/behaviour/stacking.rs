@@ -85,3 +85,56 @@ async fn a_nested_give_up_around_any_error_type_is_not_retried() {
     assert_eq!(code(result.map_err(PolicyError::flatten)), "RETRY_EXHAUSTED");
     assert_eq!(dependency.calls().len(), 4);
 }
+
+#[test]
+fn a_single_layer_refuses_code_that_it_would_never_run() {
+    struct Nowhere;
+
+    impl tower_policy::Resolve for Nowhere {
+        async fn resolve(&self, _: &str, _: u16) -> std::io::Result<Vec<std::net::SocketAddr>> {
+            Ok(Vec::new())
+        }
+    }
+
+    type Define = fn(LayerBuilder) -> LayerBuilder;
+    let cases: [(&str, Define, &[&str]); 14] = [
+        ("fallback", |it| it.fallback_value(0), &["fallback"]),
+        ("fallback_if", |it| it.fallback_if(|_: &Trouble| true), &["fallback"]),
+        ("on_fallback", |it| it.on_fallback(|_| ()), &["fallback"]),
+        ("retry_if", |it| it.retry_if(|_: &Trouble| true), &["retry", "hedging"]),
+        ("before_retry", |it| it.before_retry(async |next| Some(next)), &["retry"]),
+        ("on_retry", |it| it.on_retry(|_| ()), &["retry"]),
+        ("break_if", |it| it.break_if(|_: &Trouble| true), &["breaker", "fixed", "resolving"]),
+        ("on_break", |it| it.on_break(|_| ()), &["breaker"]),
+        ("on_half_open", |it| it.on_half_open(|_| ()), &["breaker"]),
+        ("on_reset", |it| it.on_reset(|_| ()), &["breaker"]),
+        ("on_timeout", |it| it.on_timeout(|_| ()), &["fallback", "timeout"]),
+        ("resolver", |it| it.resolver(Nowhere), &["resolving"]),
+        ("health_check", |it| it.health_check(async |_| true), &["fixed", "resolving"]),
+        ("", |it| it.fault_if(|_: &usize| true), &[]),
+    ];
+    let fixed: EndpointsOptions = serde_json::from_str(r#"{ "urls": ["http://a"] }"#).unwrap();
+    let resolving = fixed.clone().resolve_every(Some(secs(9.0)));
+    for (method, define, users) in cases {
+        let refusals = [
+            ("fallback", FallbackLayer::with_name("p", Default::default(), define).err()),
+            ("retry", RetryLayer::with_name("p", Default::default(), define).err()),
+            ("hedging", HedgingLayer::with_name("p", Default::default(), define).err()),
+            ("breaker", CircuitBreakerLayer::with_name("p", Default::default(), define).err()),
+            ("timeout", TimeoutLayer::with_name("p", Default::default(), define).err()),
+            ("bulkhead", BulkheadLayer::with_name("p", Default::default(), define).err()),
+            ("fixed", EndpointsLayer::with_name("p", fixed.clone(), define).err()),
+            ("resolving", EndpointsLayer::with_name("p", resolving.clone(), define).err()),
+        ];
+        for (layer, refusal) in refusals {
+            let is_refused = !method.is_empty() && !users.contains(&layer);
+            assert_eq!(
+                refusal.as_ref().map(|it| it.key()),
+                is_refused.then_some(method),
+                "{layer}"
+            );
+        }
+    }
+    let error = RetryLayer::with_name("p", Default::default(), cases[0].1).err().unwrap();
+    assert!(error.to_string().ends_with("give it to a `FallbackLayer`"), "{error}");
+}

@@ -165,7 +165,7 @@ async fn a_host_that_an_outer_layer_has_chosen_is_part_of_the_key() {
 
 #[tokio::test(start_paused = true)]
 async fn an_address_is_no_one_caller_so_a_private_answer_is_not_kept_under_it() {
-    let registry = registry("cache = { ttl = '1h', per = 'client_ip' }");
+    let registry = registry("cache = { ttl = '1h', per = 'client_ip' }\nhttp.trusted_proxies = []");
     let private = tower::util::MapResponseLayer::new(|mut response: Response<Body>| {
         response.headers_mut().insert("cache-control", "private".parse().unwrap());
         response

@@ -5,6 +5,7 @@
 mod dotnet;
 mod mistakes;
 mod sources;
+mod unstated;
 mod yaml;
 
 use tower_policy::{Config, ConfigError, PolicyOptions};

@@ -106,3 +106,15 @@ fn an_entry_that_could_never_match_or_is_there_twice_is_refused() {
     let error = Config::from_toml("[resilience.routes]\nmatch = '/'\npolicy = 'p'").unwrap_err();
     assert!(error.to_string().contains("[[resilience.routes]]"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_matches_no_entry_is_warned_of_once_and_without_its_path() {
+    let (log, registry) = (Log::of_tracing(), Registry::from_toml(&file(&[("/a", 1)])).unwrap());
+    let app = Router::new().fallback(async || ()).layer(registry.layer_by_route());
+    ask(&app, "GET /a").await;
+    assert_eq!(log.with("WARN"), [""; 0]);
+    for line in ["GET /hooks/s3cret", "POST /b"] {
+        assert_eq!(policy_of(&app, line).await, None);
+    }
+    assert_eq!((log.with("matches no entry").len(), log.with("s3cret").len()), (1, 0));
+}

@@ -68,3 +68,12 @@ fn scopes_may_end_in_any_order() {
     drop(second);
     assert_eq!(code(declared()), "OK");
 }
+
+#[test]
+fn verify_fails_while_the_attribute_would_find_no_registry() {
+    let registry = registry("");
+    drop(registry.enter());
+    assert!(registry.verify().unwrap_err().to_string().starts_with("no registry is installed"));
+    let _scope = registry.enter();
+    assert_eq!(registry.verify(), Ok(()));
+}

@@ -117,3 +117,20 @@ async fn an_operators_order_on_one_node_holds_for_all() {
     };
     eventually("a node that opened alone is closed too", close_all).await;
 }
+
+#[tokio::test]
+async fn an_isolation_holds_under_a_new_per_also_for_a_node_that_starts_with_it() {
+    let (redis, whole) = (Redis::start().await, breaker("per = 'policy'"));
+    let [a, b] = Node::several(&breaker("per = 'operation'"), &redis).await;
+    a.registry.isolate_circuit("p", Some("op")).unwrap();
+    for node in [&a, &b] {
+        node.reload(&whole, &redis.table());
+    }
+    assert_eq!(a.call(OK).await, BROKEN);
+    b.comes_to(BROKEN).await;
+    let [late] = Node::several(&whole, &redis).await;
+    assert_eq!(late.call(OK).await, BROKEN);
+    assert_eq!(Dependency::new().codes(&late.policy.operation("other"), [OK]).await, ["OK"]);
+    late.registry.close_circuit("p", Some("op")).unwrap();
+    join_all([&a, &b, &late].map(|node| node.comes_to("OK"))).await;
+}

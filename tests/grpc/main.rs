@@ -140,7 +140,11 @@ async fn a_handlers_own_give_up_is_neither_retried_nor_counted_and_shows_no_secr
 #[tokio::test]
 async fn a_bidirectional_stream_is_never_delayed() {
     let tables = format!("{}hedging.delay = 0\nbulkhead.per = 'policy'", retrying());
-    let rig = Rig::new(&tables, Some(&tables.replace("'policy'", "'client_ip'"))).await;
+    let rig = Rig::new(
+        &tables,
+        Some(&tables.replace("'policy'", "'client_ip'\nhttp.trusted_proxies = []")),
+    )
+    .await;
     let (sender, mut messages) = tokio::sync::mpsc::unbounded_channel();
     sender.send("0".to_owned()).unwrap();
     let messages = futures_util::stream::poll_fn(move |cx| messages.poll_recv(cx));

@@ -114,17 +114,20 @@ async fn large_uploads_that_the_upstream_hangs_up_on_leave_the_circuit_closed() 
 }
 
 #[tokio::test]
-async fn no_query_or_password_reaches_a_log_a_label_or_the_status() {
+async fn no_path_query_or_password_reaches_a_log_a_label_or_the_status() {
     let (log, metrics) = (Log::of_tracing(), crate::support::observe::Metrics::record());
     let (registry, (_port, url)) =
         (registry(&format!("{BREAKER}{}", retries(1, "0s"))), closed_port());
     let outbound = registry.layer("p").layer(client());
-    let url = format!("{}/pay?api_key=s3cret", url.replace("//", "//shop:s3cret@"));
+    let host = url.clone();
+    let url = format!("{}/hooks/s3cret?api_key=s3cret", url.replace("//", "//shop:s3cret@"));
     let mut shown = String::new();
     for _ in 0..3 {
         shown += &outbound.send(get(&url)).await.unwrap_err().to_string();
     }
-    assert!(log.with("circuit opened")[0].contains("/pay"));
+    assert!(log.with("circuit opened")[0].contains(&host));
+    let unretried = crate::support::registry("").layer("p").layer(client());
+    shown += &unretried.send(get(&url)).await.unwrap_err().to_string();
     shown +=
         &format!("{:?} {:?} {:?}", log.with("tower_policy"), metrics.series(), registry.snapshot());
     assert!(!shown.contains("s3cret"), "{shown}");

@@ -85,7 +85,8 @@ async fn ipv6_callers_are_told_apart_by_their_64() {
 
 #[tokio::test]
 async fn a_missing_peer_address_is_an_error_that_names_the_cure() {
-    let (log, registry) = (Log::of_tracing(), registry("bulkhead.per = 'client_ip'"));
+    let (log, registry) =
+        (Log::of_tracing(), registry("bulkhead.per = 'client_ip'\nhttp.trusted_proxies = []"));
     registry.define("p", |policy| policy.fallback_response(async |_, _| "hidden")).unwrap();
     for _ in 0..2 {
         let response = app(&registry)

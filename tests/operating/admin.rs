@@ -18,10 +18,8 @@ async fn post(url: &str, authorization: &str, command: Value) -> u16 {
 }
 
 async fn status(url: &str) -> Value {
-    serde_json::from_str(
-        &client().get(format!("{url}/admin/status")).send().await.unwrap().text().await.unwrap(),
-    )
-    .unwrap()
+    let request = client().get(format!("{url}/admin/status")).bearer_auth("open sesame");
+    serde_json::from_str(&request.send().await.unwrap().text().await.unwrap()).unwrap()
 }
 
 async fn mounted(admin: Admin) -> String {
@@ -86,4 +84,20 @@ async fn the_status_says_why_and_a_brief_one_leaves_out_the_charts() {
     assert!(policy["health"] == "failing" && policy["unhealthy_since_ms"].is_u64());
     assert_eq!(policy["last_faults"][0]["kind"], "error");
     assert_eq!(policy["last_minute"]["refused"]["circuit_breaker"], 1);
+}
+
+#[tokio::test]
+async fn once_it_has_a_token_reading_needs_that_too() {
+    let registry = registry(BREAKER);
+    let url = mounted(Admin::new(&registry).token("open sesame")).await;
+    Dependency::new().codes(&registry.policy("p").operation("pay.internal"), [OK]).await;
+    for (path, expected) in [("/status", 401), ("/status?brief", 401), ("", 200)] {
+        let request = || client().get(format!("{url}/admin{path}"));
+        for request in [request(), request().bearer_auth("open")] {
+            let answer = request.send().await.unwrap();
+            assert_eq!(answer.status(), expected);
+            assert!(!answer.text().await.unwrap().contains("pay.internal"));
+        }
+    }
+    assert_eq!(status(&url).await["policies"][0]["operations"], json!(["pay.internal"]));
 }

@@ -28,7 +28,6 @@ fn warns_of_each_setting_that_cannot_work_and_not_of_its_neighbour_that_can() {
             "{tables}"
         );
     }
-    assert_eq!(kinds("rate_limiter.shared = true"), [NoStore]);
     for clean in [
         "extends = 'standard'",
         "extends = 'sql'",

@@ -127,13 +127,43 @@ async fn a_snapshot_has_the_order_the_load_and_the_last_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_circuit_that_a_new_per_leaves_behind_is_neither_shown_nor_ordered() {
-    let (registry, log) = (registry(BREAKER), Log::of_tracing());
-    let _policy = registry.policy("p").operation("a");
-    registry.isolate_circuit("p", Some("a")).unwrap();
-    registry.apply(config("circuit_breaker.per = 'policy'")).unwrap();
-    assert_eq!((circuits(&registry), log.with("no longer holds").len()), (vec![], 1));
-    assert_eq!(registry.isolate_circuit("p", Some("a")), Err(ControlError::UnknownCircuit));
+async fn an_isolated_host_stays_so_when_a_reload_changes_per() {
+    for per in ["policy", "header:x-user"] {
+        let (registry, dependency) = (registry(BREAKER), Dependency::new());
+        let [a, b] = ["a", "b"].map(|name| registry.policy("p").operation(name));
+        let both = async || [dependency.codes(&a, [OK]).await, dependency.codes(&b, [OK]).await];
+        registry.isolate_circuit("p", Some("a")).unwrap();
+        for _ in 0..2 {
+            registry.apply(config(&format!("circuit_breaker.per = '{per}'"))).unwrap();
+            assert_eq!(both().await, [[BROKEN], ["OK"]], "{per}");
+        }
+        assert!(circuits(&registry).contains(&("a".into(), CircuitState::Isolated, None)));
+        registry.close_circuit("p", Some("a")).unwrap();
+        registry.apply(config(&format!("circuit_breaker.per = '{per}'"))).unwrap();
+        registry.isolate_circuit("p", Some("b")).unwrap();
+        assert_eq!(both().await, [["OK"], [BROKEN]], "{per}");
+        assert!(circuits(&registry).iter().all(|(name, ..)| name != "a"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_isolated_caller_stays_so_when_a_reload_changes_per() {
+    let registry = registry("circuit_breaker.per = 'header:x-user'");
+    let answer = async |_| Ok::<_, tower::BoxError>(http::Response::new(String::new()));
+    let client = tower::Layer::layer(&registry.layer("p"), tower::service_fn(answer));
+    let get = async |user| {
+        let request = http::Request::get("http://a/").header("x-user", user);
+        code(client.send(request.body(String::new()).unwrap()).await)
+    };
+    get("ann").await;
+    let (ann, ..) = circuits(&registry).remove(0);
+    registry.isolate_circuit("p", Some(&ann)).unwrap();
+    for per in ["operation", "header:x-tenant", "policy"] {
+        registry.apply(config(&format!("circuit_breaker.per = '{per}'"))).unwrap();
+        assert_eq!([get("ann").await, get("bob").await], [BROKEN, "OK"], "{per}");
+    }
+    registry.close_circuit("p", Some(&ann)).unwrap();
+    assert_eq!(get("ann").await, "OK");
 }
 
 #[tokio::test(start_paused = true)]

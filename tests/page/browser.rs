@@ -25,7 +25,26 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// Opens the page, and gives it the token if it asks.
     pub async fn open(url: &str) -> Self {
+        let mut this = Self::start(url).await;
+        eventually("the page has loaded", async || {
+            this.texts("#sign-in, #age").await.iter().any(|text| !text.is_empty())
+        })
+        .await;
+        if this.is_in_view("#token").await {
+            this.sign_in(crate::prelude::TOKEN).await;
+        }
+        this.shows("as of").await;
+        this
+    }
+
+    pub async fn sign_in(&mut self, token: &str) {
+        self.write(token).await;
+        self.press(Key::Enter).await;
+    }
+
+    pub async fn start(url: &str) -> Self {
         let profile = TempDir::new().unwrap();
         let mut command = Command::new(find("chromium"));
         command.args(QUIET.split(' ')).arg(format!("--user-data-dir={}", profile.path().display()));
@@ -42,7 +61,6 @@ impl Browser {
         let socket = connect_async(page.unwrap()).await.unwrap().0;
         let mut this = Self { socket, _process: process, _profile: profile };
         this.call("Emulation.setFocusEmulationEnabled", json!({ "enabled": true })).await;
-        this.shows("as of").await;
         this
     }
 
@@ -143,10 +161,9 @@ impl Browser {
         self.write(text).await;
     }
 
-    /// Presses an order's button, and confirms it with this token.
-    pub async fn order(&mut self, button: &str, token: &str) {
+    /// Presses an order's button, and confirms it.
+    pub async fn order(&mut self, button: &str) {
         self.click(button).await;
-        self.fill("#token", token).await;
         self.click("#confirm").await;
     }
 }

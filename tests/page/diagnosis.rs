@@ -63,7 +63,9 @@ async fn upstreams_that_answer_500_reset_and_hang_each_read_differently() {
     }
     page.shows_in(&within("errs", ".facts"), "4 failed attempts · 2 retries").await;
 
-    let json = client().get(format!("{url}/status")).send().await.unwrap().text().await.unwrap();
+    let bearer = format!("Bearer {TOKEN}").into_bytes();
+    let status = client().get(format!("{url}/status")).header("authorization", bearer);
+    let json = status.send().await.unwrap().text().await.unwrap();
     assert!(cases.iter().all(|(_, _, fault)| json.contains(fault)), "{json}");
     assert!(!json.contains("hunter2") && !json.contains("/pay"), "{json}");
 }

@@ -90,7 +90,7 @@ async fn at_a_phones_width_nothing_is_cut_off_and_an_order_can_be_given() {
     assert!(page.is_in_view(".why").await);
     page.click(".settings summary").await;
     page.shows("failure_threshold = 2").await;
-    page.order(".target .isolate", TOKEN).await;
+    page.order(".target .isolate").await;
     page.shows_in(".target .result", "Isolated").await;
     let too_wide = "[...document.querySelectorAll('body *')].filter((it) => it.checkVisibility()
         && it.getBoundingClientRect().right > innerWidth).length";

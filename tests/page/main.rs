@@ -62,7 +62,7 @@ async fn it_follows_the_registry_and_keeps_names_as_text() {
         page.shows(text).await;
     }
     assert_eq!(page.texts(".strategy").await, ["timeout 3s", "circuit_breaker 2 faults, 10s"]);
-    page.order(".target .isolate", TOKEN).await;
+    page.order(".target .isolate").await;
     page.shows_in(".result", MARKUP).await;
     assert_eq!(page.eval("document.querySelectorAll('img, b').length").await, 0);
 
@@ -97,7 +97,7 @@ async fn it_shows_each_endpoint_and_isolates_one() {
     for text in ["1, and 1 in reserve", "in use", "http://a", "100% of recent attempts", "backup"] {
         page.shows(text).await;
     }
-    page.order(".endpoints .isolate", TOKEN).await;
+    page.order(".endpoints .isolate").await;
     page.shows_in(".endpoints .state", "isolated").await;
     assert_eq!(registry.snapshot().policies[0].endpoints[0].name, "http://a");
     assert_eq!(page.eval("document.body.innerHTML.includes('secret')").await, false);
@@ -127,4 +127,21 @@ async fn quotas_the_cache_shedding_and_every_setting_are_shown_as_text() {
         page.shows_in(".tables", text).await;
     }
     assert_eq!(page.eval("document.querySelectorAll('[title]').length").await, 0);
+}
+
+#[tokio::test]
+async fn it_asks_for_the_token_and_shows_nothing_without_it() {
+    let registry = registry(LONG_BREAK);
+    let url = mount(&registry).await;
+    trip(&registry, "p", "pay.internal").await;
+    let mut page = Browser::start(&url).await;
+    page.shows_in("#sign-in", "Token").await;
+    page.sign_in("wrong").await;
+    page.shows("That token is wrong.").await;
+    assert_eq!(page.eval("document.body.innerHTML.includes('pay.internal')").await, false);
+    assert_eq!(page.texts("header, main").await, [""; 0]);
+
+    page.sign_in(TOKEN).await;
+    page.shows_in(".target", "pay.internal").await;
+    assert_eq!(page.texts("#sign-in").await, [""; 0]);
 }

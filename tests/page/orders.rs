@@ -36,14 +36,13 @@ async fn a_double_click_asks_once_and_the_row_stays_with_its_result() {
     page.click_at(place, 1).await;
     page.click_at(place, 2).await;
     page.shows_in("dialog", "Isolate b in p?").await;
-    page.write(TOKEN).await;
 
     // Nor does it confirm, if that button happens to appear under the pointer.
     let confirm = page.place("#confirm").await;
     page.click_at(confirm, 2).await;
     assert!(is_asking(&mut page).await && isolated(&registry).is_empty());
 
-    page.press(Key::Enter).await;
+    page.click_at(confirm, 1).await;
     page.shows_in(&format!("{SECOND_ROW} .result"), "Isolated b in p at").await;
     page.shows_in(&format!("{SECOND_ROW} .state"), "isolated").await;
     assert_eq!(page.texts(".target .name").await, ["a", "b", "c"]);
@@ -52,27 +51,25 @@ async fn a_double_click_asks_once_and_the_row_stays_with_its_result() {
 }
 
 #[tokio::test]
-async fn an_order_that_is_cancelled_or_has_the_wrong_token_changes_nothing() {
+async fn an_order_that_is_cancelled_changes_nothing() {
     let (registry, mut page) = three_hosts().await;
     page.click(".target .isolate").await;
-    page.write(TOKEN).await;
     page.click("#cancel").await;
-    page.order(&format!("{SECOND_ROW} .isolate"), "wrong").await;
-    page.shows_in(&format!("{SECOND_ROW} .result"), "Not done: the token is missing or wrong")
-        .await;
-    assert_eq!(isolated(&registry), [""; 0]);
+    page.order(&format!("{SECOND_ROW} .isolate")).await;
+    page.shows_in(&format!("{SECOND_ROW} .result"), "Isolated b").await;
+    assert_eq!(isolated(&registry), ["b"]);
 }
 
 #[tokio::test]
 async fn after_isolate_all_no_host_reads_closed() {
     let (_registry, mut page) = three_hosts().await;
-    page.order(".orders .isolate", TOKEN).await;
+    page.order(".orders .isolate").await;
     page.shows_in(".headline", "isolated by an operator").await;
     assert_eq!(page.texts(".target .state").await, ["isolated"; 4]);
 
-    page.order(".target .close", TOKEN).await;
+    page.order(".target .close").await;
     page.shows_in(".target .result", "the whole policy is isolated").await;
-    page.order(".orders .close", TOKEN).await;
+    page.order(".orders .close").await;
     page.shows_in(".headline", "healthy").await;
     page.shows_in(".orders .result", "Closed all of p").await;
     assert_eq!(page.texts(".target .state").await, ["closed"; 3]);
@@ -84,17 +81,17 @@ async fn a_typed_host_is_isolated_in_a_policy_without_a_breaker() {
     let mut page = Browser::open(&mount(&registry).await).await;
     page.click(".headline").await;
     page.fill(".orders input", "pay.example").await;
-    page.order(".orders form button", TOKEN).await;
+    page.order(".orders form button").await;
     page.shows_in(".orders .result", "Not done: the policy has no such circuit").await;
 
     page.fill(".orders input", " https://Pay.example ").await;
-    page.order(".orders form button", TOKEN).await;
+    page.order(".orders form button").await;
     page.shows_in(".target", "https://pay.example:443").await;
     let host = registry.policy("p").operation("https://pay.example:443");
     assert_eq!(Dependency::new().codes(&host, [OK]).await, ["CIRCUIT_BROKEN"]);
     page.shows_in(".why", "isolation refused 1 call").await;
 
-    page.order(".target .close", TOKEN).await;
+    page.order(".target .close").await;
     page.shows_in(".target .result", "Closed").await;
     page.shows_in(".target .state", "unlisted").await;
 }
@@ -108,7 +105,7 @@ async fn an_order_that_the_store_has_not_taken_says_so() {
     ));
     let mut page = Browser::open(&mount(&registry).await).await;
     page.click(".headline").await;
-    page.order(".orders .isolate", TOKEN).await;
+    page.order(".orders .isolate").await;
     page.shows_in(".orders .result", "The order holds on this node only").await;
     page.shows_in("#banners", "The store is out of reach").await;
     page.shows_in("#banners", "The store has yet to take 1 change").await;
@@ -131,13 +128,13 @@ async fn the_keyboard_alone_unfolds_a_policy_and_gives_an_order() {
     eventually("it is cancelled", async || page.texts(".asking").await.is_empty()).await;
     assert_eq!(isolated(&registry), [""; 0]);
 
-    page.press(Key::Enter).await;
-    page.write(TOKEN).await;
-    page.press(Key::Enter).await;
+    for key in [Key::Enter, Key::Tab, Key::Enter] {
+        page.press(key).await;
+    }
     page.shows_in(".target .state", "isolated").await;
     assert_eq!(page.eval("document.activeElement.ariaLabel").await, "isolate a in p");
 
-    // With the token known, a key that is held down still confirms nothing.
+    // A key that is held down confirms nothing.
     for key in [Key::Tab, Key::Enter, Key::Enter] {
         page.press(key).await;
     }

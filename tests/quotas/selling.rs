@@ -62,7 +62,8 @@ async fn a_timeout_has_the_headers_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_counts_what_it_would_refuse_and_neither_waits_nor_refuses() {
-    for (keys, would_refuse) in [("", 8.0), ("max_wait = '1m'", 6.0), ("per = 'client_ip'", 10.0)] {
+    let by_ip = "per = 'client_ip'\n[resilience.policies.p.http]\ntrusted_proxies = []";
+    for (keys, would_refuse) in [("", 8.0), ("max_wait = '1m'", 6.0), (by_ip, 10.0)] {
         let (metrics, clock) = (Metrics::record(), Clock::start());
         let app = app(&format!("max_requests = 2\ndry_run = true\n{keys}"));
         for _ in 0..10 {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::bounds::{self, AVERAGE, UNBOUNDED};
-use crate::layers::CircuitBreakerOptions;
 use crate::layers::table::PolicyOptions;
-use crate::options::{DurationText, Per};
+use crate::layers::{CircuitBreakerOptions, RateLimiterOptions, WindowOptions};
+use crate::options::{DurationText, Per, canonical};
 
 /// A warning about one policy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,7 +34,7 @@ pub enum FindingKind {
     SlowCallNeverSeen,
     /// Chaos is on.
     ChaosOn,
-    /// A strategy is shared, but there is no store.
+    /// No longer given, since `shared` without a store is refused.
     NoStore,
     /// The cache is told to ignore a header that tells callers apart.
     CacheIgnoresCredentials,
@@ -44,19 +44,24 @@ pub enum FindingKind {
     NoRatio,
     /// A route names a policy that is not defined.
     UndefinedPolicy,
+    /// A limit under `rate_limiter.also` has no `window`, and so is for a minute.
+    DefaultWindow,
+    /// A limiter has `also` and no `max_requests`, so the default limit applies too.
+    DefaultLimit,
 }
 
-pub fn all(options: &PolicyOptions, has_store: bool) -> Vec<Finding> {
+pub fn all(options: &PolicyOptions) -> Vec<Finding> {
     let found = [
         (FindingKind::RetriesDoNotFit, retries(options)),
         (FindingKind::HedgeNeverFires, hedge(options)),
         (FindingKind::AttemptTimeoutTooLong, attempt_timeout(options)),
         (FindingKind::SlowCallNeverSeen, slow_calls(options)),
         (FindingKind::ChaosOn, chaos(options)),
-        (FindingKind::NoStore, sharing(options).filter(|_| !has_store)),
         (FindingKind::CacheIgnoresCredentials, ignored_credentials(options)),
         (FindingKind::DelayCutShort, delays(options)),
         (FindingKind::NoRatio, ratio(options)),
+        (FindingKind::DefaultWindow, default_window(options)),
+        (FindingKind::DefaultLimit, default_limit(options)),
     ];
     found
         .into_iter()
@@ -64,9 +69,9 @@ pub fn all(options: &PolicyOptions, has_store: bool) -> Vec<Finding> {
         .collect()
 }
 
-/// Logs those that no other line tells of. A file without a store is meant to work on a laptop.
+/// Logs those that no other line tells of.
 pub fn log(policy: &str, options: &PolicyOptions) {
-    for finding in all(options, true).iter().filter(|it| it.kind != FindingKind::ChaosOn) {
+    for finding in all(options).iter().filter(|it| it.kind != FindingKind::ChaosOn) {
         tracing::warn!(policy, "{}", finding.message);
     }
 }
@@ -148,11 +153,27 @@ fn chaos(options: &PolicyOptions) -> Option<String> {
     ))
 }
 
-fn sharing(options: &PolicyOptions) -> Option<String> {
-    let is_shared = options.rate_limiter.as_ref().is_some_and(|limiter| limiter.shared)
-        || options.circuit_breaker.as_ref().is_some_and(|breaker| breaker.shared);
-    is_shared.then(|| {
-        "`shared` is set, but there is no `store.url`, so each process keeps its own state".into()
+/// A budget of tokens is usually for a minute, so a cost is left alone unless its name says otherwise.
+fn default_window(options: &PolicyOptions) -> Option<String> {
+    const PERIODS: [&str; 7] = ["sec", "hour", "day", "daily", "week", "month", "year"];
+    let usual = WindowOptions::default().window;
+    let (name, _) = options.rate_limiter.as_ref()?.also.iter().find(|(name, limit)| {
+        let names_a_period = PERIODS.iter().any(|period| canonical(name).contains(period));
+        let is_default = !limit.window_stated.0 && limit.window == usual;
+        is_default && (limit.max_requests.is_some() || names_a_period)
+    })?;
+    Some(format!("`also.{name}` has no `window`, so its limit is for {}; set one", text(usual)))
+}
+
+fn default_limit(options: &PolicyOptions) -> Option<String> {
+    let (limiter, usual) = (options.rate_limiter.as_ref()?, RateLimiterOptions::default());
+    let is_default = !limiter.limit_stated.0 && limiter.max_requests == usual.max_requests;
+    (is_default && !limiter.also.is_empty()).then(|| {
+        format!(
+            "beside `also`, the default limit of {} calls in {} applies too; set `max_requests`",
+            limiter.max_requests,
+            text(limiter.window)
+        )
     })
 }
 

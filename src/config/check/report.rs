@@ -74,7 +74,7 @@ impl Config {
             .policies()
             .map(|(name, options)| (name, PolicyBuilder::new(options.clone())))
             .collect();
-        let store = self.store().filter(|store| store.url.is_some());
+        let store = self.store().filter(|store| store.names_a_server());
         Report::new(policies.iter().map(|(name, policy)| (*name, policy)), &self.routes, store)
     }
 }
@@ -103,7 +103,7 @@ impl Report {
                 worst_case: bounds::worst_case(options, Duration::ZERO, round_trip),
                 worst_case_with_retry_after: bounds::worst_case(options, asked, round_trip),
                 most_calls: bounds::most_calls(options),
-                warnings: findings::all(options, store.is_some()),
+                warnings: findings::all(options),
             }
         });
         let policies: Vec<_> = policies.collect();

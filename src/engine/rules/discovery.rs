@@ -51,6 +51,10 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    pub fn has_resolver(&self) -> bool {
+        self.look_up.is_some()
+    }
+
     pub fn look_up(&self) -> LookUp {
         self.look_up.clone().unwrap_or_else(|| erase(System))
     }

@@ -5,6 +5,7 @@ mod budget;
 mod builder;
 mod discovery;
 mod fallbacks;
+mod parts;
 mod predicates;
 
 use std::any::Any;
@@ -18,6 +19,7 @@ pub use builder::Builder;
 pub use discovery::{HealthCheck, LookUp, Resolve};
 pub use fallbacks::{BoxFallback, FallbackFuture, FallbackInput, OwnResponse};
 use http::{HeaderMap, StatusCode};
+pub use parts::CodePart;
 pub use predicates::IntoPredicate;
 
 use crate::engine::{Drain, Needs, Threads};

@@ -12,6 +12,10 @@ type Predicate = Arc<dyn Fn(&FaultView<'_>) -> Option<bool> + Send + Sync>;
 pub struct Predicates(Vec<Predicate>);
 
 impl Predicates {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add<M>(&mut self, predicate: impl IntoPredicate<M>) {
         self.0.push(Arc::new(move |fault| predicate.ask(fault)));
     }

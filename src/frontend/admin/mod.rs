@@ -26,6 +26,7 @@ const PAGE: &str = concat!(
     include_str!("page/words.js"),
     include_str!("page/charts.js"),
     include_str!("page/strategies.js"),
+    include_str!("page/token.js"),
     include_str!("page/orders.js"),
     include_str!("page/targets.js"),
     include_str!("page/card.js"),
@@ -49,11 +50,12 @@ const CONFINED: &str = "default-src 'none'; script-src 'unsafe-inline'; style-sr
 ///
 /// | Route | |
 /// |---|---|
-/// | `GET /` | the page |
+/// | `GET /` | the page, which holds no data and asks for the token |
 /// | `GET /status` | the snapshot, whether this router `is_read_only`, and when it was `started_at_ms`. With `?brief`, `traffic` and `history` are empty |
-/// | `POST /circuits` | `{"action": "isolate" \| "close" \| "reset", "policy": "…", "circuit": "…"}`, with `Authorization: Bearer TOKEN`. Without `circuit`, the whole policy. `"endpoint": "…"` in its place is for one endpoint |
+/// | `POST /circuits` | `{"action": "isolate" \| "close" \| "reset", "policy": "…", "circuit": "…"}`. Without `circuit`, the whole policy. `"endpoint": "…"` in its place is for one endpoint |
 ///
-/// Reading needs no token and shows names and hosts, so serve it where only operators reach it.
+/// Once it has a token, `/status` and `/circuits` need `Authorization: Bearer TOKEN`. Without one,
+/// whoever reaches it can read its names and hosts.
 #[derive(Clone)]
 pub struct Admin {
     registry: Registry,
@@ -66,7 +68,8 @@ impl Admin {
         Self { registry: registry.clone(), token: None }
     }
 
-    /// Lets whoever has this token change circuits. An empty one leaves it read-only.
+    /// Lets only those who have this token read the status, and lets them change circuits. An empty
+    /// one is no token.
     #[must_use]
     pub fn token(self, token: &str) -> Self {
         Self { token: Some(token.trim()).filter(|token| !token.is_empty()).map(Into::into), ..self }
@@ -78,7 +81,10 @@ impl Admin {
         let started_at_ms = self.registry.snapshot().taken_at_ms;
         Router::new()
             .route("/", get(([(header::CONTENT_SECURITY_POLICY, CONFINED)], Html(PAGE))))
-            .route("/status", get(move |admin, uri| status(admin, uri, started_at_ms)))
+            .route(
+                "/status",
+                get(move |admin, headers, uri| status(admin, headers, uri, started_at_ms)),
+            )
             .route("/circuits", post(command).layer(DefaultBodyLimit::max(16 << 10)))
             .with_state(self)
     }
@@ -109,13 +115,21 @@ impl fmt::Debug for Admin {
     }
 }
 
-async fn status(State(admin): State<Admin>, uri: Uri, started_at_ms: u64) -> Response {
+async fn status(
+    State(admin): State<Admin>,
+    headers: HeaderMap,
+    uri: Uri,
+    started_at_ms: u64,
+) -> Result<Response, Problem> {
     #[derive(Serialize)]
     struct Status {
         #[serde(flatten)]
         snapshot: Snapshot,
         is_read_only: bool,
         started_at_ms: u64,
+    }
+    if admin.token.is_some() {
+        admin.authorize(&headers)?;
     }
     let mut snapshot = admin.registry.snapshot();
     if uri.query() == Some("brief") {
@@ -124,7 +138,7 @@ async fn status(State(admin): State<Admin>, uri: Uri, started_at_ms: u64) -> Res
         }
     }
     let status = Status { snapshot, is_read_only: admin.token.is_none(), started_at_ms };
-    ([(header::CACHE_CONTROL, "no-store")], Json(status)).into_response()
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(status)).into_response())
 }
 
 /// A mistyped `circuit` key must not be taken for an order to the whole policy.

@@ -6,6 +6,7 @@ use crate::engine::{
     Attempt, Attempts, Background, CallFuture, FailureOf, Invoker, Launch, StepContext,
 };
 use crate::errors::PolicyError;
+use crate::layers::rate_limiter::RateLimiter;
 use crate::layers::retry::Retry;
 use crate::protocol::opaque::Opaque;
 use crate::protocol::service::Source;
@@ -53,7 +54,8 @@ impl Policy {
     ///
     /// The `retry` table gives the waits and the number of attempts, and `Retry-After` is obeyed
     /// however long it is. An open circuit, a full bulkhead or a spent quota postpones the job
-    /// without spending an attempt. There are no hedges and no fallback.
+    /// without spending an attempt, but a job that costs more than `max_cost` is given up. There are
+    /// no hedges and no fallback.
     pub fn run_job<F, Fut, T, E>(
         &self,
         attempts: u32,
@@ -69,6 +71,9 @@ impl Policy {
         async move {
             let (plan, operation) = policy.load(None);
             let retry = plan.strategy::<Retry>().map(|retry| retry.options.clone());
+            let limiter = plan.strategy::<RateLimiter>();
+            let never_fits =
+                limiter.is_some_and(|it| it.limit_below_cost(&policy.marks().charge).is_some());
             let mut review = None;
             let job = Job { call: Some(call), number: attempts, review: &mut review };
             let protocol = Opaque::closure(policy.marks());
@@ -83,6 +88,11 @@ impl Policy {
                 (Some(Review::Worthwhile { not_before }), Some(retry)) => {
                     let after = retry.backoff(attempts, fastrand::f64()).max(not_before);
                     JobOutcome::Again { after, attempts: attempts + 1, error }
+                }
+                (None, _)
+                    if never_fits && matches!(error, PolicyError::RateLimitRejected { .. }) =>
+                {
+                    JobOutcome::GiveUp(error)
                 }
                 (None, _) if !matches!(error, PolicyError::CommitUnknown { .. }) => {
                     JobOutcome::Again {

@@ -17,6 +17,7 @@ use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
 use crate::util::sync::AtomicU32;
@@ -70,6 +71,10 @@ impl Strategy for Bulkhead {
     const NAME: &'static str = "bulkhead";
     type Options = BulkheadOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = BulkheadStep<Inner>;
+
+    fn per(options: &Self::Options) -> Option<&Per> {
+        Some(&options.per)
+    }
 
     fn build(options: &BulkheadOptions, previous: Option<&Self>, _: &Rules) -> Self {
         let shared: Arc<Shared> =

@@ -38,6 +38,7 @@ use tally::Tally;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 
 /// Answers a request from an earlier response to the same request, also a stale one when the
@@ -92,6 +93,10 @@ impl Strategy for Cache {
     const NAME: &'static str = "cache";
     type Options = CacheOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = step::CacheStep<Inv, Inner>;
+
+    fn per(options: &Self::Options) -> Option<&Per> {
+        options.per.as_ref()
+    }
 
     fn build(options: &CacheOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let sharing = Sharing::new(options, &rules.http);

@@ -45,8 +45,12 @@ impl Breaker {
             if call.protocol.is_grpc() && self.is_host_isolated(now, call) {
                 return Poll::Ready(Err(ISOLATED));
             }
+            if self.may_have_other_isolations() && self.is_isolated_otherwise(call) {
+                return Poll::Ready(Err(ISOLATED));
+            }
             if self.is_dormant {
-                return Poll::Ready(if self.isolates(call) { Err(ISOLATED) } else { Ok(()) });
+                let is_isolated = self.isolates(&self.options.per, call);
+                return Poll::Ready(if is_isolated { Err(ISOLATED) } else { Ok(()) });
             }
             let entry =
                 self.circuits.find(call.key(&self.options.per)?, &Terms(&self.options, now)).ok();
@@ -82,9 +86,8 @@ impl Breaker {
         call: &StepContext<'_, Set, Inv>,
     ) -> bool {
         let (rules, origin) = (call.rules(), call.reporter().origin());
-        let (Per::Operation, Some(host)) = (&self.options.per, origin.grpc_host()) else {
-            return false;
-        };
+        let may_be = self.options.per == Per::Operation || self.may_have_other_isolations();
+        let (true, Some(host)) = (may_be, origin.grpc_host()) else { return false };
         let host = rules.identity.operations.named(host);
         let Some(entry) = self.circuit_of(&host, now, rules) else { return false };
         let circuit = self.circuits.get(&entry);

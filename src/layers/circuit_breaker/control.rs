@@ -23,18 +23,15 @@ impl Breaker {
         self.circuits.for_each(|circuit| {
             self.catch_up(Some(circuit), now, rules.reporter(&operation(circuit, rules)));
             let (state, pause) = circuit.read(|machine| (machine.state(), machine.pause(now)));
-            let is_whole = std::ptr::eq(circuit, self.circuits.whole());
-            let is_shown = match state {
-                CircuitState::Isolated => is_whole || self.is_in_use(circuit),
-                _ => self.is_in_use(circuit) && !self.is_dormant,
-            };
+            let is_shown =
+                state == CircuitState::Isolated || (self.is_in_use(circuit) && !self.is_dormant);
             if is_shown {
                 visit(circuit.holder.get().and_then(Holder::name), state, pause);
             }
         });
     }
 
-    /// A reload that changes `per` leaves circuits behind that no call reaches.
+    /// A reload that changes `per` leaves circuits behind that count no call.
     fn is_in_use(&self, circuit: &Circuit) -> bool {
         match (circuit.holder.get(), &self.options.per) {
             (None, _) => false,
@@ -42,21 +39,6 @@ impl Breaker {
             (Some(holder), Per::Operation) => !matches!(holder, Holder::Caller(_)),
             (Some(holder), _) => matches!(holder, Holder::Caller(_)),
         }
-    }
-
-    pub(super) fn warn_of_lost_isolations(&self, policy: &str) {
-        self.circuits.for_each(|circuit| {
-            if let Some(name) = circuit.holder.get().and_then(Holder::name)
-                && circuit.is_isolated()
-                && !self.is_in_use(circuit)
-            {
-                tracing::warn!(
-                    policy,
-                    circuit = name,
-                    "`per` has changed, so this isolation no longer holds"
-                );
-            }
-        });
     }
 
     #[cfg(feature = "admin")]
@@ -99,18 +81,27 @@ impl Breaker {
         let mut is_found = false;
         self.circuits.for_each(|circuit| {
             if circuit.holder.get().and_then(Holder::name).is_some_and(|own| own == name)
-                && self.is_in_use(circuit)
+                && self.takes_orders(circuit)
             {
                 is_found = true;
+                if order == Order::Isolate && !self.is_in_use(circuit) {
+                    self.other_isolations.record_order();
+                }
                 self.obey(circuit, order, true, rules);
             }
         });
         is_found
     }
 
+    /// A caller's circuit from an earlier `per` is looked at only while something is isolated.
+    fn takes_orders(&self, circuit: &Circuit) -> bool {
+        let is_operation = matches!(circuit.holder.get(), Some(Holder::Operation(_)));
+        is_operation || circuit.is_isolated() || self.is_in_use(circuit)
+    }
+
     /// A host, or an operation that the program has named, need not have been called yet.
     fn make_circuit(&self, name: &str, is_host: bool, rules: &Rules) {
-        if self.options.per == Per::Operation && (is_host || is_named(name, rules)) {
+        if is_host || is_named(name, rules) {
             self.circuit_of(&rules.identity.operations.named(name), Moment::now(), rules);
         }
     }

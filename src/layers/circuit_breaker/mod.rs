@@ -3,25 +3,27 @@ mod census;
 mod circuit;
 mod control;
 mod dormant;
+mod isolation;
 mod member;
 mod report;
 mod step;
 
-use std::mem::discriminant;
 use std::sync::Arc;
 
 use circuit::Circuit;
+use isolation::OtherIsolations;
 pub use step::{AttemptBreakerStep, CallBreakerStep};
 
 use super::layer::{StrategyLayer, StrategyService};
 pub use crate::engine::circuit::CircuitBreakerOptions;
 use crate::engine::keyed::{Eviction, Keyed};
-use crate::engine::rules::Rules;
+use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
 pub use crate::options::Counts;
+use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
-use crate::telemetry::counters;
+use crate::telemetry::{Hook, counters};
 use crate::util::time::Moment;
 
 /// Stops calling a dependency that keeps failing, and tries it again after a break.
@@ -61,6 +63,7 @@ pub struct Breaker {
     is_per_attempt: bool,
     /// Whether the policy has no breaker, and this only carries out isolations.
     is_dormant: bool,
+    other_isolations: OtherIsolations,
 }
 
 impl Strategy for Breaker {
@@ -68,21 +71,29 @@ impl Strategy for Breaker {
     type Options = CircuitBreakerOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = CallBreakerStep<Inner>;
 
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(
+            part,
+            CodePart::BreakIf | CodePart::Hook(Hook::Break | Hook::HalfOpen | Hook::Reset)
+        )
+    }
+
+    fn per(options: &Self::Options) -> Option<&Per> {
+        Some(&options.per)
+    }
+
     fn build(options: &CircuitBreakerOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let circuits = previous.map(|previous| previous.circuits.clone()).unwrap_or_default();
-        let this = Self {
+        let other_isolations =
+            previous.map(|it| OtherIsolations::after_reload(it, &options.per, rules));
+        Self {
             options: options.clone(),
             circuits,
             is_per_attempt: options.counts == Counts::Attempts && !rules.identity.is_standalone(),
             is_dormant: false,
             fleet: if options.shared { rules.fleet.clone() } else { None },
-        };
-        if previous.is_some_and(|previous| {
-            discriminant(&previous.options.per) != discriminant(&options.per)
-        }) {
-            this.warn_of_lost_isolations(rules.identity.name());
+            other_isolations: other_isolations.unwrap_or_default(),
         }
-        this
     }
 
     fn remains(previous: &Self, rules: &Rules) -> Option<Self> {

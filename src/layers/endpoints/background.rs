@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::pool::Lease;
 use super::{Endpoints, Shared};
 use crate::engine::rules::{HealthCheck, LookUp};
+use crate::errors::redact::Redacted;
 use crate::errors::verdict::Health;
 use crate::options::{Endpoint, EndpointUrl};
 use crate::util::time::Moment;
@@ -114,7 +115,7 @@ async fn look_up(url: &'static EndpointUrl, by: Arc<LookUps>) -> (&'static str, 
     task.spawn(async move { timeout(PATIENCE, look_up(url.host(), port)).await? });
     let answer = task.join_next().await.map_or(Ok(Vec::new()), |joined| joined?);
     if !answer.as_ref().is_ok_and(|found| !found.is_empty()) {
-        let error = answer.as_ref().err().map(tracing::field::display);
+        let error = answer.as_ref().err().map(Redacted).map(tracing::field::display);
         let policy = by.shared.report.policy();
         tracing::warn!(policy, %url, error, "a look-up found no address, so the last ones stay in use");
     }

@@ -22,7 +22,7 @@ pub use step::EndpointsStep;
 pub use weighted_url::WeightedUrl;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::Rules;
+use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::util::time::Moment;
@@ -98,6 +98,15 @@ impl Strategy for Endpoints {
     const NAME: &'static str = "endpoints";
     type Options = EndpointsOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = EndpointsStep<Inner>;
+
+    fn uses(options: &Self::Options, part: CodePart) -> bool {
+        match part {
+            CodePart::BreakIf => true,
+            CodePart::Resolver => options.resolve_every.is_some(),
+            CodePart::HealthCheck => options.ejection.enabled,
+            _ => false,
+        }
+    }
 
     fn build(options: &EndpointsOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let shared = previous.map(|previous| previous.shared.clone()).unwrap_or_else(|| {

@@ -3,10 +3,11 @@ mod step;
 pub use step::FallbackStep;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::Rules;
+use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, InheritedStep, Invoker, Needs, Step, Strategy};
 use crate::options::{Check, InvalidOption};
 use crate::protocol::service::mode::{Auto, Http};
+use crate::telemetry::Hook;
 
 /// Replaces a fault or a give-up with something of the user's.
 ///
@@ -51,6 +52,11 @@ impl Strategy for Fallback {
     type Options = FallbackOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> =
         FallbackStep<InheritedStep<Inner>>;
+
+    /// Its step also ends a call at the deadline that the caller has sent.
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(part, CodePart::Fallback | CodePart::Hook(Hook::Fallback | Hook::Timeout))
+    }
 
     fn build(_: &FallbackOptions, _: Option<&Self>, _: &Rules) -> Self {
         Self

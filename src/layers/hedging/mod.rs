@@ -11,7 +11,7 @@ pub use step::HedgingStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::Keyed;
-use crate::engine::rules::Rules;
+use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Protocol, Step, StepContext, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
@@ -65,6 +65,10 @@ impl Strategy for Hedging {
     const NAME: &'static str = "hedging";
     type Options = HedgingOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = HedgingStep<Inv, Inner>;
+
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(part, CodePart::RetryIf)
+    }
 
     fn build(options: &HedgingOptions, previous: Option<&Self>, _: &Rules) -> Self {
         let samples: Arc<Keyed<Samples>> =

@@ -30,7 +30,7 @@ use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
-use crate::options::Counts;
+use crate::options::{Counts, Per};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
 use crate::telemetry::counters;
@@ -93,6 +93,10 @@ impl Strategy for RateLimiter {
     const NAME: &'static str = "rate_limiter";
     type Options = RateLimiterOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = CallLimiterStep<Inner>;
+
+    fn per(options: &Self::Options) -> Option<&Per> {
+        Some(&options.per)
+    }
 
     fn build(options: &RateLimiterOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let (plans, fleet) = (Plans::new(options), rules.fleet.clone().filter(|_| options.shared));

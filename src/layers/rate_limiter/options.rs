@@ -16,7 +16,7 @@ options! {
     /// The `rate_limiter` table.
     pub struct RateLimiterOptions {
         /// How many calls any span of `window` admits. Default: 100.
-        max_requests: u32 = 100,
+        max_requests: u32 = 100 => limit_stated,
         /// The span of time. Default: 1 minute.
         #[serde(with = "DurationText")]
         window: Duration = Duration::from_secs(60),
@@ -56,7 +56,7 @@ options! {
         max_cost: Option<u32> = None,
         /// The span of time. Default: 1 minute.
         #[serde(with = "DurationText")]
-        window: Duration = Duration::from_secs(60),
+        window: Duration = Duration::from_secs(60) => window_stated,
     }
 }
 

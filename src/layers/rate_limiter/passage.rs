@@ -234,11 +234,15 @@ impl RateLimiter {
         }
     }
 
+    /// The index of a limit that this cost can never fit in, however long the call waits.
+    pub fn limit_below_cost(&self, charge: &Charge) -> Option<usize> {
+        let limits = self.plans.of(charge.plan);
+        limits.iter().position(|limit| limit.is_cost && amount(charge) > limit.most)
+    }
+
     fn ask(&self, passage: &mut Passage, now: Moment) -> Result<Stage, Spent> {
         let limits = self.plans.of(passage.charge.plan);
-        if let Some(index) =
-            limits.iter().position(|limit| limit.is_cost && passage.cost() > limit.most)
-        {
+        if let Some(index) = self.limit_below_cost(&passage.charge) {
             let spent = (index, limits[index].window);
             // This node alone does not know what a fleet has left.
             return if self.fleet.is_some() {

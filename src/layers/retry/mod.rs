@@ -8,9 +8,10 @@ pub use step::RetryStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::OVER_BUDGET;
-use crate::engine::rules::{Budget, Rules};
+use crate::engine::rules::{Budget, CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Resending, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
+use crate::telemetry::Hook;
 
 /// Tries again after a fault, with a wait that grows.
 ///
@@ -51,6 +52,10 @@ impl Strategy for Retry {
     const NAME: &'static str = "retry";
     type Options = RetryOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = RetryStep<Inv, Inner>;
+
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(part, CodePart::RetryIf | CodePart::BeforeRetry | CodePart::Hook(Hook::Retry))
+    }
 
     fn build(options: &RetryOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let for_conflicts = options.for_conflicts(&rules.sql);

@@ -7,10 +7,11 @@ pub use options::{TimeoutOptions, TimeoutType};
 pub use step::TimeoutStep;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::Rules;
+use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
 use crate::errors::TimeoutScope;
 use crate::protocol::service::mode::{Auto, Http};
+use crate::telemetry::Hook;
 
 /// Limits the time of a whole call: its queueing, hedges and retries.
 ///
@@ -74,6 +75,10 @@ impl Strategy for Timeout {
     type Options = TimeoutOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
 
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(part, CodePart::Hook(Hook::Timeout))
+    }
+
     fn build(options: &TimeoutOptions, _: Option<&Self>, _: &Rules) -> Self {
         Self(options.clone())
     }
@@ -98,6 +103,10 @@ impl Strategy for AttemptTimeout {
     const NAME: &'static str = "attempt_timeout";
     type Options = Duration;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
+
+    fn uses(_: &Self::Options, part: CodePart) -> bool {
+        matches!(part, CodePart::Hook(Hook::Timeout))
+    }
 
     fn build(limit: &Duration, _: Option<&Self>, _: &Rules) -> Self {
         Self(TimeoutOptions::default().timeout(*limit))

@@ -80,8 +80,9 @@ function accept(status, isBrief) {
 
 async function fetchStatus(isBrief) {
   const url = `${base}/status${isBrief ? "?brief" : ""}`;
-  const answer = await fetch(url, { signal: AbortSignal.timeout(STALE_AFTER_MS) });
-  if (!answer.ok) throw new Error(`status ${answer.status}`);
+  const signal = AbortSignal.timeout(STALE_AFTER_MS);
+  const answer = await fetch(url, { headers: authorization(), signal });
+  if (!answer.ok) throw new Error(`status ${answer.status}`, { cause: answer.status });
   return answer.json();
 }
 
@@ -91,6 +92,8 @@ async function refresh() {
   const answer = await fetchStatus(isBrief).catch((error) => error);
   if (request < feed.answered) return;
   feed.answered = request;
+  if (answer.cause === 401) return askForToken();
+  byId("sign-in").hidden = true;
   if (answer instanceof Error) feed.error = answer.message;
   else accept(answer, isBrief);
   draw();
@@ -98,7 +101,7 @@ async function refresh() {
 
 async function poll() {
   try {
-    await refresh();
+    if (!isLocked()) await refresh();
   } finally {
     setTimeout(poll, 1000);
   }
@@ -106,6 +109,7 @@ async function poll() {
 
 byId("filter").oninput = byId("count").onclick = drawAfresh;
 addEventListener("ordered", refresh);
+addEventListener("token", refresh);
 // The data goes on ageing while a request hangs.
-setInterval(() => feed.age > 1500 && keepingStill(() => drawHeader(feed)), 1000);
+setInterval(() => feed.age > 1500 && !isLocked() && keepingStill(() => drawHeader(feed)), 1000);
 poll();

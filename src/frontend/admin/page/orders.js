@@ -29,12 +29,12 @@ function ask(command) {
   onSingleClick(byId("cancel"), () => dialog.close());
   // The second click of a double click must not take the focus away either.
   dialog.onmousedown = (event) => {
-    if (event.detail > 1 && event.target !== byId("token")) event.preventDefault();
+    if (event.detail > 1) event.preventDefault();
   };
   dialog.returnValue = "";
   dialog.showModal();
   // Never the button that confirms, which a key that is held down would press.
-  byId(byId("token").value ? "cancel" : "token").focus();
+  byId("cancel").focus();
   return new Promise((resolve) => {
     dialog.onclose = () => resolve(dialog.returnValue === "confirm");
   });
@@ -42,12 +42,10 @@ function ask(command) {
 
 /** Resolves to a class and the words for what came of it. */
 async function send(command) {
-  // A header's characters are bytes.
-  const token = String.fromCharCode(...new TextEncoder().encode(byId("token").value.trim()));
   try {
     const answer = await fetch(`${base}/circuits`, {
       method: "POST",
-      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+      headers: { ...authorization(), "content-type": "application/json" },
       body: JSON.stringify(command),
       signal: AbortSignal.timeout(10_000),
     });
@@ -56,7 +54,6 @@ async function send(command) {
     const done = `${ACTIONS[command.action].done} ${subject(command)} at ${clock(Date.now())}.`;
     if (answer.status === 204) return ["good", done];
     if (answer.status === 202) return ["warning", joined([done, detail], " ")];
-    if (answer.status === 401) byId("token").value = "";
     if (detail) return ["bad", `Not done: ${detail}.`];
     return ["bad", `The order may not have arrived: status ${answer.status}.`];
   } catch (error) {
