@@ -37,7 +37,7 @@ fn runtime() -> Runtime {
 
 fn time() {
     println!("| | ns for a call | calls on two threads, to one |\n|---|---|---|");
-    let cached = "extends = 'standard'\ncache.ttl = '1h'";
+    let cached = "extends = 'standard'\ncache = { ttl = '1h', per = 'policy' }";
     let rows = [
         ("`standard`", "extends = 'standard'", 1),
         ("a hit, one key", cached, 1),

@@ -155,6 +155,13 @@ pub enum PolicyError<E> {
         /// The policy and operation.
         origin: Origin,
     },
+    /// The policy has `endpoints`, and the request names a host that they do not stand for. It was
+    /// not sent. Answers 500.
+    #[non_exhaustive]
+    UnlistedHost {
+        /// The policy and operation.
+        origin: Origin,
+    },
     /// The dependency's error, unchanged. Answers 502.
     Inner(E),
 }
@@ -211,6 +218,7 @@ impl<E> PolicyError<E> {
             | Self::CommitUnknown { origin, .. }
             | Self::MissingPeerAddress { origin }
             | Self::MissingEndpointClient { origin }
+            | Self::UnlistedHost { origin }
             | Self::Fault { origin, .. } => Some(origin),
             Self::Inner(_) => None,
         }
@@ -276,6 +284,7 @@ impl<E> PolicyError<E> {
             Self::Overloaded { origin, retry_after } => Ok(To::Overloaded { origin, retry_after }),
             Self::MissingPeerAddress { origin } => Ok(To::MissingPeerAddress { origin }),
             Self::MissingEndpointClient { origin } => Ok(To::MissingEndpointClient { origin }),
+            Self::UnlistedHost { origin } => Ok(To::UnlistedHost { origin }),
             Self::Inner(_) => unreachable!("both callers convert `Inner` themselves"),
         };
         rebuilt.unwrap_or_else(|better| better)
@@ -326,7 +335,9 @@ impl<E: fmt::Debug + 'static> fmt::Display for PolicyError<E> {
                 write!(f, "{origin}: it is unknown whether the transaction was committed: {cause}")
             }
             Self::Fault { origin, fault } => write!(f, "{origin}: {fault}"),
-            Self::MissingPeerAddress { origin } | Self::MissingEndpointClient { origin } => {
+            Self::MissingPeerAddress { origin }
+            | Self::MissingEndpointClient { origin }
+            | Self::UnlistedHost { origin } => {
                 write!(f, "{origin}: {}", self.kind().detail())
             }
             Self::Inner(error) => redact::Redacted(downcast::Message(error)).fmt(f),

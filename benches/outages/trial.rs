@@ -40,7 +40,7 @@ impl Contender {
                 format!("extends = 'standard'\n{attempt}\ntimeout = '{}s'", 3.0 * patience)
             }
             Self::Cached => {
-                let cache = "cache = { ttl = '1s', stale_if_error = '1h', soft_timeout = '500ms' }";
+                let cache = "cache = { per = 'policy', ttl = '1s', stale_if_error = '1h', soft_timeout = '500ms' }";
                 format!("{}\n{cache}", Self::Standard.tables(patience))
             }
         }
@@ -129,7 +129,7 @@ impl Scenario {
                 (contender, self.dependency.trouble)
             {
                 let urls: Vec<_> = (0..count).map(|n| format!("http://replica-{n}")).collect();
-                file += &format!("\nendpoints.urls = {urls:?}");
+                file += &format!("\nendpoints = {{ urls = {urls:?}, hosts = ['dependency'] }}");
             }
             let client = |_| {
                 let running = running.clone();

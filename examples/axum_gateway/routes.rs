@@ -153,7 +153,8 @@ fn check_cache(route: &Route, registry: &Registry) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What a request's path is appended to. A policy's endpoints replace its scheme, host and port.
+/// What a request's path is appended to. A policy's endpoints replace its scheme, host and port, so
+/// the policy is told that they stand for the upstream.
 fn base<'a>(route: &'a Route, registry: &Registry) -> anyhow::Result<&'a str> {
     let Some(upstream) = &route.upstream else {
         let policy = route.upstream_policy.as_deref().and_then(|name| options(name, registry));
@@ -161,13 +162,16 @@ fn base<'a>(route: &'a Route, registry: &Registry) -> anyhow::Result<&'a str> {
             policy.is_some_and(|policy| policy.endpoints.is_some()),
             "it needs an `upstream`, or an `upstream_policy` that has `endpoints`"
         );
-        return Ok("http://endpoints.invalid");
+        // Without a host, a request can go to an endpoint and nowhere else.
+        return Ok("endpoints://");
     };
     let is_base =
-        |url: Url| url.scheme().starts_with("http") && url.query().or(url.fragment()).is_none();
-    ensure!(
-        Url::parse(upstream).is_ok_and(is_base),
-        "upstream must be a URL such as http://127.0.0.1:9001"
-    );
+        |url: &Url| url.scheme().starts_with("http") && url.query().or(url.fragment()).is_none();
+    let url = Url::parse(upstream).ok().filter(is_base);
+    let url = url.context("upstream must be a URL such as http://127.0.0.1:9001")?;
+    if let (Some(policy), Some(host)) = (&route.upstream_policy, url.authority().rsplit('@').next())
+    {
+        registry.accept_host(policy, host);
+    }
     Ok(upstream.trim_end_matches('/'))
 }

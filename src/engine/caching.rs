@@ -1,12 +1,14 @@
 //! What the cache needs to know of a call, whichever library its types are from.
 
 use std::any::TypeId;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode, Version};
 use http_body_util::combinators::UnsyncBoxBody;
 
+use super::rules::CacheSlot;
 use super::{Hold, Protocol};
 use crate::errors::BoxError;
 use crate::options::Priority;
@@ -50,6 +52,11 @@ pub trait Caching<P: Protocol> {
         false
     }
 
+    /// The caches of other policies that are to see this write.
+    fn take_route_caches(_call: &mut P) -> Option<Box<RouteCaches>> {
+        None
+    }
+
     fn headers_mut(_output: &mut P::Output) -> Option<&mut HeaderMap> {
         None
     }
@@ -58,6 +65,9 @@ pub trait Caching<P: Protocol> {
         output
     }
 }
+
+/// The caches of the policies that a `by_route` layer chooses among.
+pub struct RouteCaches(pub Vec<Arc<CacheSlot>>);
 
 /// For calls that have no key, or whose value cannot be copied.
 pub enum Uncached {}
@@ -104,7 +114,8 @@ pub enum Recipient<'a> {
     /// A handler behind one layer, with the route's template and the URL that the handler sees.
     Route { layer: u64, template: &'a str, seen: Url<'a> },
     /// One client and its clones. Another client may add other credentials.
-    Client { instance: u64, has_foreign_extensions: bool },
+    /// So may middleware inside the layer, unless the client `is_bare`.
+    Client { instance: u64, is_bare: bool },
 }
 
 /// Parts that a URL lacks are empty.

@@ -6,12 +6,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::Frame;
 use smallvec::SmallVec;
 
-use super::{Deadline, Has, Invoker, Plan, StepContext};
+use super::{Deadline, Has, Invoker, OutcomeOf, Plan, Protocol, StepContext};
 use crate::engine::keyed::Entry;
 use crate::engine::rules::Rules;
 use crate::errors::{BoxError, FaultView};
@@ -58,6 +59,14 @@ pub struct Expiry {
     pub report: Box<dyn FnOnce() + Send + Sync>,
 }
 
+/// How long a body may keep its reader waiting for the next frame.
+#[derive(Clone, Copy)]
+pub struct StallLimit {
+    pub limit: Duration,
+    /// Reports the timeout to the plan, and makes the reader's error.
+    pub time_out: fn(&dyn Any, &OperationId, Duration) -> BoxError,
+}
+
 struct Guard {
     note: Note,
     code: &'static Code,
@@ -95,6 +104,15 @@ pub struct Guards {
     operation: OperationId,
     list: SmallVec<[Guard; 2]>,
     pub expiry: Option<Box<Expiry>>,
+    stall: Option<StallLimit>,
+}
+
+impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
+    /// The length of the body of the response in an outcome, if it is known in advance.
+    #[inline]
+    pub fn content_length(&self, outcome: &OutcomeOf<Inv>) -> Option<u64> {
+        self.protocol.content_length(self.output(outcome)?)
+    }
 }
 
 impl<Set: Send + Sync + 'static, Inv: Invoker> StepContext<'_, Set, Inv> {
@@ -113,6 +131,12 @@ impl<Set: Send + Sync + 'static, Inv: Invoker> StepContext<'_, Set, Inv> {
         self.guards().expiry = Some(Box::new(expiry));
     }
 
+    /// Has the response's body end if it stalls.
+    #[inline]
+    pub fn limit_stalls(&mut self, stall: StallLimit) {
+        self.guards().stall = Some(stall);
+    }
+
     #[inline]
     fn guards(&mut self) -> &mut Guards {
         self.guards.get_or_insert_with(|| Guards {
@@ -120,6 +144,7 @@ impl<Set: Send + Sync + 'static, Inv: Invoker> StepContext<'_, Set, Inv> {
             operation: self.operation.clone(),
             list: SmallVec::new(),
             expiry: None,
+            stall: None,
         })
     }
 }
@@ -128,6 +153,17 @@ impl Guards {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    #[inline]
+    pub fn stall_limit(&self) -> Option<Duration> {
+        self.stall.map(|stall| stall.limit)
+    }
+
+    /// Reports that the body has stalled, and returns the error for its reader.
+    pub fn time_out(&mut self) -> Option<BoxError> {
+        let StallLimit { limit, time_out } = self.stall.take()?;
+        Some(time_out(&*self.plan, &self.operation, limit))
     }
 
     #[inline]

@@ -272,12 +272,22 @@ pub trait Protocol: Sized {
     /// to feed share one key.
     fn identify(&self, per: &Per, rules: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified>;
 
+    /// The host and port in the request's URL, as they are written there.
+    fn host(&self) -> Option<&str> {
+        None
+    }
+
     fn side(&self) -> Side {
         Side::Client
     }
 
     /// Whether the output has a body that is still to come.
     fn streams(&self, output: &Self::Output) -> bool;
+
+    /// The length of the output's body, if it is known in advance.
+    fn content_length(&self, _output: &Self::Output) -> Option<u64> {
+        None
+    }
 
     /// Attaches `guards` to the body of an output that [streams](Self::streams). `ran` spans the time
     /// from the latest launch to now.

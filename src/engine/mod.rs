@@ -44,7 +44,7 @@ pub use context::{DeferredFault, Lane, StepContext};
 pub use deadline::{Cancel, Deadline};
 pub use drain::Drain;
 pub use future::{CallFuture, Finish};
-pub use guards::{BodyEnd, Expiry, Guards, GuardsBody, Hold, Note};
+pub use guards::{BodyEnd, Expiry, Guards, GuardsBody, Hold, Note, StallLimit};
 use history::History;
 pub use inherited::InheritedStep;
 pub use invoker::{Attempt, Attempts, Invoker, Launch, Protocol, Unidentified};

@@ -26,6 +26,7 @@ pub enum Refusal {
     Overloaded { retry_after: Duration },
     MissingPeer,
     MissingClient,
+    UnlistedHost,
 }
 
 pub struct Failure<T, E> {
@@ -74,6 +75,7 @@ impl Refusal {
             Self::Overloaded { .. } => Kind::Overloaded,
             Self::MissingPeer => Kind::MissingPeerAddress,
             Self::MissingClient => Kind::MissingEndpointClient,
+            Self::UnlistedHost => Kind::UnlistedHost,
         }
     }
 
@@ -83,6 +85,7 @@ impl Refusal {
             Self::Overloaded { retry_after } => PolicyError::Overloaded { origin, retry_after },
             Self::MissingPeer => PolicyError::MissingPeerAddress { origin },
             Self::MissingClient => PolicyError::MissingEndpointClient { origin },
+            Self::UnlistedHost => PolicyError::UnlistedHost { origin },
             Self::Bulkhead { limit } => PolicyError::BulkheadRejected { origin, limit },
             Self::RateLimit { limit, window, retry_after } => {
                 PolicyError::RateLimitRejected { origin, limit, window, retry_after }

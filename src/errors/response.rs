@@ -35,6 +35,7 @@ pub enum Kind {
     Fault,
     MissingPeerAddress,
     MissingEndpointClient,
+    UnlistedHost,
     Inner,
 }
 
@@ -72,6 +73,12 @@ impl Kind {
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "An endpoint needs a client of its own, and has none. Call per_endpoint on the \
                  service, or see the log for why that has failed.",
+            ),
+            Self::UnlistedHost => (
+                "UNLISTED_HOST",
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "The request is for another host than the policy's endpoints. List it in \
+                 endpoints.hosts if they stand for it, or else call it under another policy.",
             ),
             Self::Inner => ("INNER", StatusCode::BAD_GATEWAY, "A dependency failed."),
         }
@@ -214,6 +221,7 @@ impl<E> PolicyError<E> {
             Self::Fault { .. } => Kind::Fault,
             Self::MissingPeerAddress { .. } => Kind::MissingPeerAddress,
             Self::MissingEndpointClient { .. } => Kind::MissingEndpointClient,
+            Self::UnlistedHost { .. } => Kind::UnlistedHost,
             Self::Inner(_) => Kind::Inner,
         }
     }

@@ -12,7 +12,7 @@ use crate::options::Endpoint;
 use crate::protocol::http::HttpCall;
 use crate::protocol::service::{self, Source};
 use crate::protocol::{Idempotent, UsePolicy};
-use crate::protocol::{LayerFacts, Replay, has_foreign};
+use crate::protocol::{LayerFacts, Replay};
 
 /// Runs `client.get(url).send()` under the policy. Middleware added after it runs for each attempt.
 ///
@@ -45,7 +45,10 @@ impl Middleware for PolicyLayer {
             has_client_error: true,
             has_own_clients: false,
             service: self.id,
-            has_foreign_extensions: cfg!(feature = "cache") && has_foreign(extensions),
+            // The rest of the chain cannot be seen from here.
+            is_bare_client: false,
+            #[cfg(feature = "cache")]
+            route_caches: None,
             marks,
         };
         let (first, latest) = (extensions.clone(), Mutex::new(extensions));

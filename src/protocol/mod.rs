@@ -10,6 +10,4 @@ pub mod service;
 
 pub use extensions::{AttemptCount, Idempotent, UsePolicy};
 use replay::NOT_REWOUND;
-#[cfg(any(feature = "cache", feature = "reqwest-middleware"))]
-pub use replay::has_foreign;
 pub use replay::{LayerFacts, Replay, ServiceId};

@@ -95,6 +95,11 @@ impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
         as_response::streams(output)
     }
 
+    #[inline]
+    fn content_length(&self, output: &T) -> Option<u64> {
+        as_response::content_length(output)
+    }
+
     fn attach(&self, output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
         as_response::attach(output, guards, ran);
     }

@@ -49,8 +49,11 @@ pub struct LayerFacts {
     /// Whether it has a service for each endpoint.
     pub has_own_clients: bool,
     pub service: ServiceId,
-    /// Whether the request has extensions beside it that are [not ours](has_foreign).
-    pub has_foreign_extensions: bool,
+    /// Whether the inner service is an HTTP client itself, with no middleware that may add credentials.
+    pub is_bare_client: bool,
+    /// The caches that are to see this write, beside that of its own policy.
+    #[cfg(feature = "cache")]
+    pub route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
     pub marks: Marks,
 }
 
@@ -78,18 +81,4 @@ impl ServiceId {
 fn next_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     if cfg!(feature = "cache") { NEXT.fetch_add(1, Relaxed) } else { 0 }
-}
-
-/// Whether there is more than our own marks. An inner layer may make credentials of it.
-#[cfg(any(feature = "cache", feature = "reqwest-middleware"))]
-pub fn has_foreign(extensions: &http::Extensions) -> bool {
-    use crate::{Cost, Idempotent, Plan, Priority};
-
-    let ours = [
-        extensions.get::<Cost>().is_some(),
-        extensions.get::<Idempotent>().is_some(),
-        extensions.get::<Plan>().is_some(),
-        extensions.get::<Priority>().is_some(),
-    ];
-    extensions.len() > ours.into_iter().filter(|is_there| *is_there).count()
 }

@@ -78,6 +78,13 @@ impl Binding {
         Some(self.cell.get_or_init(|| cell))
     }
 
+    #[cfg(feature = "cache")]
+    pub fn route_caches(&self, path: &str) -> Option<Box<crate::engine::caching::RouteCaches>> {
+        let scoped = self.scoped();
+        let registry = scoped.as_ref().or(self.registry())?;
+        registry.0.choices.route_caches(path, registry)
+    }
+
     pub fn unprotected(&self) -> &PlanCell {
         self.unprotected.get_or_init(|| PlanCell::passthrough(&self.name))
     }

@@ -10,6 +10,8 @@ use super::definitions::Settings;
 use super::{PlanCell, Registry};
 use crate::config::{DEFAULT, Routes};
 use crate::engine::PlanGuard;
+#[cfg(feature = "cache")]
+use crate::engine::caching::RouteCaches;
 use crate::layers::table::Strategies;
 use crate::options::canonical;
 use crate::protocol::UsePolicy;
@@ -37,6 +39,17 @@ impl Choices {
 
     pub fn of_route(&self, method: &Method, path: &str) -> UsePolicy {
         UsePolicy(self.routes.load().find(method, path).map(|route| route.policy.clone()))
+    }
+
+    /// The caches that a write to `path` may outdate. Its response may name any other path.
+    #[cfg(feature = "cache")]
+    pub fn route_caches(&self, path: &str, registry: &Registry) -> Option<Box<RouteCaches>> {
+        // The path's first GET may come while the write runs, so its cache has to exist by now.
+        if let Some(route) = self.routes.load().find(&Method::GET, path) {
+            self.plan(&route.policy, registry);
+        }
+        let caches: Vec<_> = self.cells.load().values().filter_map(|cell| cell.cache()).collect();
+        (!caches.is_empty()).then(|| Box::new(RouteCaches(caches)))
     }
 
     pub fn plan(&self, name: &str, registry: &Registry) -> PlanGuard<Strategies> {

@@ -4,6 +4,8 @@ use std::sync::{Arc, OnceLock};
 use super::binding::Binding;
 use super::{PlanCell, Registry, scope};
 use crate::config::DEFAULT;
+#[cfg(feature = "cache")]
+use crate::engine::caching::RouteCaches;
 use crate::engine::{Plan, PlanGuard};
 use crate::errors::verdict::Marks;
 use crate::layers::table::Strategies;
@@ -197,6 +199,16 @@ impl Source for Policy {
             self.handle.binding.warn_of_unlisted_route();
         }
         Some(choice)
+    }
+
+    #[cfg(feature = "cache")]
+    #[inline]
+    fn route_caches<Proto: Replay>(&self, request: &Proto::Request) -> Option<Box<RouteCaches>> {
+        if !self.handle.is_by_route {
+            return None;
+        }
+        let (_, path) = Proto::method_and_path(request).filter(|(method, _)| !method.is_safe())?;
+        self.handle.binding.route_caches(path)
     }
 
     #[inline]

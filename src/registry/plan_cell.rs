@@ -5,7 +5,9 @@ use arc_swap::ArcSwap;
 use super::Settings;
 use crate::config::ConfigError;
 use crate::engine::{Plan, PlanGuard};
+use crate::layers::CacheOptions;
 use crate::layers::circuit_breaker::Breaker;
+use crate::layers::endpoints::AllowedHosts;
 use crate::layers::table::{PolicyOptions, Strategies};
 use crate::telemetry::Identity;
 use crate::util::time::Moment;
@@ -36,20 +38,41 @@ impl PlanCell {
 
     /// Refuses settings that cannot work on the client or the route where the policy is in use.
     pub fn fits(&self, options: &PolicyOptions, before: &PolicyOptions) -> Result<(), ConfigError> {
-        let identity = &self.plan().rules.identity;
-        let lacks_per = |it: &PolicyOptions| it.cache.as_ref().is_some_and(|it| it.per.is_none());
-        let cure = if identity.has_a_plain_client()
-            && options.endpoints.as_ref().is_some_and(|it| it.needs_own_clients())
+        let rules = &self.plan().rules;
+        let (identity, endpoints) = (&rules.identity, options.endpoints.as_ref());
+        let refuse =
+            |cure: &str| Err(ConfigError::new(format_args!("policy {:?}", identity.name()), cure));
+        if identity.has_a_plain_client() && endpoints.is_some_and(|it| it.needs_own_clients()) {
+            return refuse(
+                "`endpoints.resolve_every` under https needs a client for each address; call \
+                 `per_endpoint` on the service, or leave the key out",
+            );
+        }
+        if let Some(host) =
+            endpoints.and_then(|it| AllowedHosts::new(it, rules).would_refuse(rules))
         {
-            "`endpoints.resolve_every` under https needs a client for each address; call \
-             `per_endpoint` on the service, or leave the key out"
-        } else if identity.is_on_a_route() && lacks_per(options) && !lacks_per(before) {
-            "a cache on a route needs `cache.per`: `policy` if all callers may see the same, or \
-             else what tells them apart, such as `header:authorization`"
-        } else {
-            return Ok(());
-        };
-        Err(ConfigError::new(format_args!("policy {:?}", identity.name()), cure))
+            return refuse(&format!(
+                "it is in use for {host:?}, which its `endpoints` would refuse; list that in \
+                 `endpoints.hosts` if they stand for it, or else call it under another policy"
+            ));
+        }
+        let lacks_per = |it: &PolicyOptions| it.cache.as_ref().is_some_and(|it| it.per.is_none());
+        if lacks_per(options) && !lacks_per(before) {
+            if identity.is_on_a_route() {
+                return refuse(CacheOptions::ROUTE_NEEDS_PER);
+            }
+            if identity.has_a_wrapped_client() {
+                return refuse(CacheOptions::CLIENT_NEEDS_PER);
+            }
+        }
+        Ok(())
+    }
+
+    /// The policy's cache, if it has one.
+    #[cfg(feature = "cache")]
+    pub fn cache(&self) -> Option<Arc<crate::engine::rules::CacheSlot>> {
+        let slot = &self.plan().rules.resources.cache;
+        slot.is_used.load(std::sync::atomic::Ordering::Relaxed).then(|| slot.clone())
     }
 
     /// Swaps in a new plan around the old state, and gives back the old plan.

@@ -67,6 +67,13 @@ impl Registry {
         result
     }
 
+    /// Has a policy's [endpoints](crate::manual::endpoints#which-requests-go-there) stand for this
+    /// host, also those that a later reload brings. It is for a proxy that names its upstreams
+    /// outside the policy. Write the host as the requests' URLs do, with the port if they have one.
+    pub fn accept_host(&self, policy: &str, host: &str) {
+        self.cell(policy).plan().rules.resources.hosts.accept(host);
+    }
+
     /// The configuration in force. A reload replaces it, so [`Arc::ptr_eq`] tells of one.
     pub fn config(&self) -> Arc<Config> {
         self.0.state.lock().definitions.config.clone()

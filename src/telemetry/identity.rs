@@ -27,6 +27,7 @@ pub enum Warning {
     UnknownError,
     MissingPeer,
     MissingClient,
+    UnlistedHost,
     UnknownPlan,
     #[cfg(any(feature = "hyper", feature = "reqwest"))]
     NoTls,
@@ -43,8 +44,9 @@ pub enum Side {
     Client = 2,
 }
 
-/// A bit beside those of [`Side`].
+// These bits lie beside those of `Side`.
 const PLAIN_CLIENT: u32 = 4;
+const WRAPPED_CLIENT: u32 = 8;
 
 impl Identity {
     pub fn new(name: &str, standalone: bool) -> Self {
@@ -87,12 +89,20 @@ impl Identity {
         self.sides.load(Relaxed) & PLAIN_CLIENT != 0
     }
 
+    /// Whether it has been used on a client that may have middleware inside the layer.
+    pub fn has_a_wrapped_client(&self) -> bool {
+        self.sides.load(Relaxed) & WRAPPED_CLIENT != 0
+    }
+
     #[inline]
-    pub fn used_on(&self, side: Side, has_own_clients: bool) {
-        let bits =
-            side as u32 | if side == Side::Client && !has_own_clients { PLAIN_CLIENT } else { 0 };
+    pub fn used_on(&self, side: Side, has_own_clients: bool, is_bare_client: bool) {
+        let mut bits = side as u32;
+        if side == Side::Client {
+            bits |= if has_own_clients { 0 } else { PLAIN_CLIENT };
+            bits |= if is_bare_client { 0 } else { WRAPPED_CLIENT };
+        }
         if self.sides.load(Relaxed) & bits != bits
-            && self.sides.fetch_or(bits, Relaxed) & !(bits | PLAIN_CLIENT) != 0
+            && self.sides.fetch_or(bits, Relaxed) & !(bits | PLAIN_CLIENT | WRAPPED_CLIENT) != 0
         {
             let message = format_args!(
                 "this policy is used on both a route and a client, so they share one set of \

@@ -174,7 +174,7 @@ impl<'a> Reporter<'a> {
             Refusal::Bulkhead { .. } => &counters::BULKHEAD,
             Refusal::RateLimit { .. } => &counters::RATE_LIMIT,
             Refusal::Overloaded { .. } => &counters::SHED,
-            Refusal::MissingClient => return,
+            Refusal::MissingClient | Refusal::UnlistedHost => return,
             Refusal::MissingPeer => {
                 let cure = Kind::MissingPeerAddress.detail();
                 return self.identity.warn_once(Warning::MissingPeer, format_args!("{cure}"));
@@ -193,6 +193,7 @@ impl<'a> Reporter<'a> {
             Refusal::Overloaded { .. } => |refused| &mut refused.load_shedding,
             Refusal::MissingPeer => return set_up_wrongly("the request has no peer address"),
             Refusal::MissingClient => return set_up_wrongly("an endpoint has no client"),
+            Refusal::UnlistedHost => return set_up_wrongly("the host is not in `endpoints.hosts`"),
         };
         self.identity.traffic.count(|tally| *pick(&mut tally.refused) += 1);
     }

@@ -144,6 +144,7 @@ fn errors(error: PolicyError<u8>) {
     match error {
         PolicyError::Overloaded { origin, retry_after, .. } => drop((origin, retry_after)),
         PolicyError::MissingEndpointClient { origin, .. } => drop(origin),
+        PolicyError::UnlistedHost { origin, .. } => drop(origin),
         PolicyError::Fault { fault: Fault::Shared, origin, .. } => drop(origin),
         _ => {}
     }

@@ -6,6 +6,8 @@
 mod support;
 
 mod bodies;
+mod by_route;
+mod clients;
 mod crowds;
 mod freshness;
 mod operating;

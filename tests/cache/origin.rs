@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::request::{Builder, Parts};
 use parking_lot::Mutex;
 use tower::util::BoxCloneSyncService;
-use tower_policy::{PolicyService, ResponseBody};
+use tower_policy::layers::Per;
+use tower_policy::{PolicyOptions, PolicyService, ResponseBody};
 
 use crate::prelude::*;
 
@@ -55,6 +56,13 @@ pub struct Origin {
 impl Origin {
     pub fn new(tables: &str, reply: Reply) -> Self {
         let (registry, state) = (registry(tables), Arc::new(Mutex::new((reply, Vec::new()))));
+        // The client is not a bare one, so it has to say who shares.
+        let share = |options: &mut PolicyOptions| {
+            if let Some(cache) = &mut options.cache {
+                cache.per.get_or_insert(Per::Policy);
+            }
+        };
+        registry.define("p", move |policy| policy.options(share)).unwrap();
         let shared = state.clone();
         let inner = service_fn(move |request: Request<Body>| {
             let (reply, seen) = &mut *shared.lock();

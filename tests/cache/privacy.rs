@@ -110,8 +110,8 @@ async fn a_reload_that_changes_what_keys_are_made_of_forgets_the_entries() {
 
 #[tokio::test]
 async fn two_clients_under_one_name_share_nothing_since_each_may_add_credentials() {
-    let (upstream, layer) =
-        (Upstream::with_statuses(&[200]).await, registry("cache.ttl = '1h'").layer("p"));
+    let upstream = Upstream::with_statuses(&[200]).await;
+    let layer = registry("cache = { ttl = '1h', per = 'policy' }").layer("p");
     let client = |token: &'static str| {
         let headers = [(http::header::AUTHORIZATION, http::HeaderValue::from_static(token))];
         let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
@@ -141,19 +141,4 @@ async fn two_clients_under_one_name_share_nothing_since_each_may_add_credentials
             );
         }
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_clients_request_with_extensions_of_the_users_is_cached_only_under_per() {
-    #[derive(Clone)]
-    struct Tenant;
-
-    for (per, second) in [("", "2"), ("cache.per = 'policy'", "1")] {
-        let origin = Origin::new(&format!("cache.ttl = '1h'\n{per}"), Reply::status(200));
-        let ask = || origin.ask(get("").extension(Tenant));
-        assert_eq!([ask().await, ask().await], ["1", second]);
-    }
-    let origin = Origin::new("cache.ttl = '1h'", Reply::status(200));
-    let ask = || origin.ask(get("").extension(tower_policy::Priority::Low));
-    assert_eq!([ask().await, ask().await], ["1", "1"]);
 }

@@ -102,16 +102,3 @@ async fn a_request_with_a_timeout_of_its_own_shares_no_fetch_with_others() {
         assert_eq!(upstream.calls(), calls);
     }
 }
-
-#[tokio::test]
-async fn a_middleware_caches_no_request_whose_extensions_may_name_a_user() {
-    let upstream = Upstream::with_statuses(&[200]).await;
-    let layer = registry("cache.ttl = '1h'").layer("p");
-    let client = reqwest_middleware::ClientBuilder::new(client()).with(layer).build();
-    for (user, calls) in [(None, 1), (None, 1), (Some("ann"), 2), (Some("bob"), 3)] {
-        let request =
-            user.into_iter().fold(client.get(&upstream.url), |it, user| it.with_extension(user));
-        request.send().await.unwrap().text().await.unwrap();
-        assert_eq!(upstream.calls(), calls);
-    }
-}

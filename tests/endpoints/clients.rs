@@ -30,7 +30,7 @@ const TARGET: &str = "//a%2Fb/c%20d;e?x=%26&y=/";
 #[tokio::test]
 async fn reqwest_fails_over_with_a_post_that_never_ran_and_sends_the_endpoints_credentials() {
     let (tables, upstream, _closed) = failing_over("app:p%40ss@").await;
-    let request = client().post(format!("https://rates:99{TARGET}")).body("pay").build().unwrap();
+    let request = client().post(format!("https://p:99{TARGET}")).body("pay").build().unwrap();
     let response = registry(&tables).layer("p").layer(client()).send(request).await.unwrap();
     assert_arrived_once(&upstream, TARGET);
     assert_eq!(upstream.seen()[0].0.headers["authorization"], "Basic YXBwOnBAc3M=");
@@ -42,7 +42,7 @@ async fn hyper_util_needs_no_host_and_keeps_only_a_host_header_that_is_the_calle
     let (tables, upstream, _closed) = failing_over("").await;
     let client =
         registry(&tables).layer("p").layer(Client::builder(TokioExecutor::new()).build_http());
-    let request = Request::post(format!("http://rates{TARGET}")).header("host", "rates");
+    let request = Request::post(format!("http://p{TARGET}")).header("host", "p");
     client.send(request.body(Body::from("pay")).unwrap()).await.unwrap();
     assert_arrived_once(&upstream, TARGET);
 
@@ -59,19 +59,19 @@ async fn a_middleware_fails_over() {
     let (tables, upstream, _closed) = failing_over("").await;
     let client =
         reqwest_middleware::ClientBuilder::new(client()).with(registry(&tables).layer("p")).build();
-    client.post("http://rates/a?b").body("pay").send().await.unwrap();
+    client.post("http://p/a?b").body("pay").send().await.unwrap();
     assert_arrived_once(&upstream, "/a?b");
 }
 
 #[tokio::test]
 async fn in_the_gateway_endpoints_replace_the_upstream_or_stand_for_it() {
-    for (key, target) in [("", "/a?b"), ("upstream = 'http://127.0.0.1:1/v1'", "/v1/a?b")] {
+    for (key, target) in [("", "//a?b"), ("upstream = 'http://127.0.0.1:1/v1'", "/v1//a?b")] {
         let (tables, upstream, _closed) = failing_over("").await;
         let config = format!(
-            "[[routes]]\npath = '/a'\nupstream_policy = 'p'\n{key}\n[resilience.policies.p]\n{tables}"
+            "[[routes]]\npath = '/{{*rest}}'\nupstream_policy = 'p'\n{key}\n[resilience.policies.p]\n{tables}"
         );
         let gateway = Gateway::start(Some(&config)).await;
-        let response = client().post(format!("{}/a?b", gateway.url)).body("pay").send().await;
+        let response = client().post(format!("{}//a?b", gateway.url)).body("pay").send().await;
         assert_eq!(response.unwrap().status(), 200);
         assert_arrived_once(&upstream, target);
     }

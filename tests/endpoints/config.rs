@@ -32,6 +32,11 @@ fn mistakes_are_refused_with_their_key_and_cure_and_without_a_password() {
         ("urls = [{ url = 'http://a', wieght = 1 }]", "`weight`"),
         ("urls = [{ weight = 1 }]", "`url`"),
         ("urls = ['postgres://db/shop']\nresolve_every = '5s'", "needs a port"),
+        ("urls = ['http://a']\nhosts = ['https://app:secret@rates']", "a whole host"),
+        ("urls = ['http://a']\nhosts = ['app:secret@rates']", "a whole host"),
+        ("urls = ['http://a']\nhosts = ['*.example']", "a whole host"),
+        ("urls = ['http://a']\nhosts = ['rates:99999']", "a whole host"),
+        ("urls = ['http://a']\nhosts = ['']", "a whole host"),
         ("urls = ['http://a']\nresolve_every = 0", "at least 10ms"),
         ("urls = ['http://a']\nejection.break_duration = '2m'", "at least `break_duration`"),
     ];

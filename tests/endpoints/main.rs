@@ -9,6 +9,7 @@ mod balance;
 mod clients;
 mod config;
 mod ejection;
+mod hosts;
 mod moves;
 mod operating;
 mod replicas;

@@ -98,7 +98,7 @@ impl Replicas {
             .layer(service_fn(move |request| this.clone().answer(request)));
         let request = Request::builder()
             .method(method)
-            .uri("http://rates/")
+            .uri("http://p/")
             .header("idempotency-key", self.key)
             .body(Body::empty());
         let status = match client.oneshot(request.unwrap()).await {

@@ -120,7 +120,7 @@ async fn the_systems_resolver_leads_to_the_address_with_the_name_as_host() {
     let registry = registry(&format!(
         "retry = {{}}\nendpoints = {{ urls = ['{url}'], resolve_every = '5s' }}"
     ));
-    let response = registry.layer("p").layer(client()).send(get("http://rates/a")).await.unwrap();
+    let response = registry.layer("p").layer(client()).send(get("http://p/a")).await.unwrap();
     assert_eq!(response.url().as_str(), format!("{}/a", upstream.url));
     assert_eq!(upstream.seen()[0].0.headers["host"], url["http://".len()..]);
 }

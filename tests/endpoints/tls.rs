@@ -81,7 +81,7 @@ async fn each_address_is_reached_under_its_name() {
 
         let mut answers = std::collections::BTreeSet::new();
         for _ in 0..6 {
-            answers.insert(own.send(get("http://rates/")).await.unwrap().text().await.unwrap());
+            answers.insert(own.send(get("http://p/")).await.unwrap().text().await.unwrap());
         }
         let rest = match protocol {
             "h2" => format!("HTTP/2.0 None Some({name})"),
@@ -89,7 +89,7 @@ async fn each_address_is_reached_under_its_name() {
         };
         assert_eq!(answers, [1, 2].map(|host| format!("127.0.0.{host} rates.test {rest}")).into());
 
-        let refused = plain.send(get("http://rates/")).await.unwrap_err();
+        let refused = plain.send(get("http://p/")).await.unwrap_err();
         assert!(refused.status() == 500 && refused.to_string().contains("per_endpoint"));
     }
 }
@@ -97,8 +97,8 @@ async fn each_address_is_reached_under_its_name() {
 #[tokio::test]
 async fn a_reload_cannot_take_away_what_a_client_in_use_can_reach() {
     let upstream = Upstream::start(|_| ()).await;
-    let file =
-        "resilience.policies.p.endpoints = { urls = ['https://rates.test'], resolve_every = '5s' }";
+    let file = "[resilience.policies.p.endpoints]
+        urls = ['https://rates.test']\nhosts = ['127.0.0.1']\nresolve_every = '5s'";
     for has_own_clients in [false, true] {
         let registry = registry("");
         let mut service = registry.layer("p").layer(client());

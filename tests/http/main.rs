@@ -18,6 +18,7 @@ mod replay;
 mod resending;
 mod response_bodies;
 mod routes;
+mod sized_bodies;
 mod streams;
 
 mod prelude {

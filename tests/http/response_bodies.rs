@@ -47,7 +47,7 @@ async fn an_empty_body_frees_the_slot_at_once() {
 async fn a_route_frees_its_slot_at_the_head_unless_told_otherwise() {
     for (release, second) in [("", 200), ("bulkhead.release = 'body_end'", 429)] {
         let layer = registry(&format!("bulkhead.max_concurrency = 1\n{release}")).layer("p");
-        let app = Router::new().route("/", any("a body")).layer(layer);
+        let app = Router::new().route("/", any("x".repeat(64 * 1024 + 1))).layer(layer);
         let _unread = app.clone().oneshot(Request::new(Body::empty())).await.unwrap();
         assert_eq!(status_of(&app, Method::GET, Body::empty()).await, second);
     }

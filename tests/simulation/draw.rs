@@ -58,7 +58,7 @@ const TABLES: [&str; 10] = [
     "bulkhead = { max_concurrency = (1|3|20), max_queued_actions = (0|2|50), per = '(policy|operation)', release = '(head|body_end)', adaptive = (true|false)(|, queue_order = 'adaptive')(|, queue_timeout = '100ms') }",
     "circuit_breaker = { (failure_threshold = 1|failure_threshold = 4|by_cause = true|failure_ratio = 0.4, minimum_throughput = 5), break_duration = '(20ms|300ms|3s)', counts = '(calls|attempts)', per = '(policy|operation)', probes = (1|1|3)(|, max_break_duration = '5s')(||, slow_call_duration = '100ms') }",
     "retry = { max_retries = (0|1|3), base_delay = '(0|20ms|300ms)', max_delay = '(500ms|30s)', use_jitter = (true|false), when_exhausted = '(error|last_outcome)'(||, budget = { ratio = 0.2, minimum = 3 }) }",
-    "endpoints = { urls = ['http://a'(|, 'http://b'|, 'http://b', 'http://c')], backups = [(|'http://dr')], balance = '(latency|weighted)', ejection = { failure_threshold = (1|5), break_duration = '(20ms|3s)' }(|, slow_start = '1s') }",
+    "endpoints = { hosts = ['host0', 'host1'], urls = ['http://a'(|, 'http://b'|, 'http://b', 'http://c')], backups = [(|'http://dr')], balance = '(latency|weighted)', ejection = { failure_threshold = (1|5), break_duration = '(20ms|3s)' }(|, slow_start = '1s') }",
     "attempt_timeout = '(20ms|300ms|2s)'",
     "(||chaos = { fault_rate = 0.2, seed = 1 }|chaos = { latency_rate = 0.3, latency = '300ms', seed = 2 })",
 ];

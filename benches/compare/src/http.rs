@@ -82,7 +82,8 @@ pub fn clients() -> Vec<Case> {
     let standard = Registry::from_toml(POLICIES).unwrap().layer("client").typed().layer(upstream);
     let among = |name, count: u32| {
         let urls: Vec<_> = (0..count).map(|n| format!("http://rates-{n}.example")).collect();
-        let registry = Registry::from_toml(&format!("{POLICIES}\nendpoints.urls = {urls:?}"));
+        let endpoints = format!("endpoints = {{ urls = {urls:?}, hosts = ['rates.example'] }}");
+        let registry = Registry::from_toml(&format!("{POLICIES}\n{endpoints}"));
         let client = registry.unwrap().layer("client").typed().layer(upstream);
         Case::new(name, client, async |client| {
             is_read(client.send(request(URL)).await.unwrap()).await

@@ -5,6 +5,7 @@ mod budget;
 mod builder;
 mod discovery;
 mod fallbacks;
+mod hosts;
 mod parts;
 mod predicates;
 
@@ -68,6 +69,7 @@ pub struct Resources {
     pub drain: Arc<Drain>,
     /// How many bytes its replay buffers hold.
     pub replay_bytes: Arc<AtomicU64>,
+    pub hosts: Arc<hosts::Hosts>,
     #[cfg(feature = "cache")]
     pub cache: Arc<CacheSlot>,
 }

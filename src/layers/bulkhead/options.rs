@@ -25,6 +25,7 @@ options! {
         /// How many keys have state of their own. Default: 100,000.
         max_keys: u32 = DEFAULT_MAX_KEYS,
         /// When an HTTP call frees its slot. Default: `head` on routes, `body_end` on clients.
+        /// With a `Content-Length` of at most 64 KiB it is always at the head.
         release: Option<Release> = None,
     }
 }

@@ -173,11 +173,18 @@ impl Bulkhead {
         outcome: &OutcomeOf<Inv>,
         call: &StepContext<'_, Set, Inv>,
     ) -> bool {
+        // A body this small fits a socket's buffer, so the dependency is done with it. If it held the
+        // slot, a caller who reads only after all of its calls have returned would wait for itself.
+        const SMALL_BODY: u64 = 64 * 1024;
+
         let until_body_end = match self.options.release {
             Some(release) => release == Release::BodyEnd,
             None => call.protocol.side() == Side::Client,
         };
-        until_body_end && call.streams(outcome) && !(call.lane.is_hedged && outcome.is_fault())
+        until_body_end
+            && call.streams(outcome)
+            && call.content_length(outcome).is_none_or(|length| length > SMALL_BODY)
+            && !(call.lane.is_hedged && outcome.is_fault())
     }
 }
 

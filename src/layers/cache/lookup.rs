@@ -43,8 +43,8 @@ pub fn look_up<Set: Stack, Inv: Invoker>(
         Role::None => return Found::Visit(None),
         Role::NoPeerAddress => return Found::Answer(call.refuse(Refusal::MissingPeer)),
         Role::Write(name) => {
-            CachingOf::<Inv>::keep_request(call.protocol);
-            return Found::Visit(Some(Box::new(Visit::Write(Write::new(&cache.index, name)))));
+            let write = Write::begin([cache.index.clone()], name, call);
+            return Found::Visit(Some(Box::new(Visit::Write(write))));
         }
     };
     loop {

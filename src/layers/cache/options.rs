@@ -28,7 +28,8 @@ options! {
         max_entry_size: u64 = 1 << 20,
         /// Request headers that make no difference to the answer. Default: none but tracing ids.
         ignore_headers: Vec<String> = Vec::new(),
-        /// Who shares entries. A route must say: `policy` is everybody who sends the same request.
+        /// Who shares entries: `policy` is everybody who sends the same request. Only a bare reqwest or
+        /// hyper-util client is cached without it.
         per: Option<Per> = None,
     }
 }
@@ -36,6 +37,13 @@ options! {
 impl CacheOptions {
     /// How long others wait for a body. It may be a stream without end.
     pub(crate) const BODY_PATIENCE: Duration = Duration::from_secs(5);
+
+    pub(crate) const ROUTE_NEEDS_PER: &str = "a cache on a route needs `cache.per`: `policy` if all \
+        callers may see the same, or else what tells them apart, such as `header:authorization`";
+
+    pub(crate) const CLIENT_NEEDS_PER: &str = "a cache on a client with middleware needs \
+        `cache.per`: `policy` if nothing inside the layer signs for different users, or else what \
+        tells them apart, such as `header:x-user`";
 }
 
 impl Check for CacheOptions {

@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 
 use http::HeaderName;
-use http::header::{AUTHORIZATION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
+use http::header::{AUTHORIZATION, COOKIE, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use smallvec::SmallVec;
 
 use super::CacheOptions;
@@ -134,16 +134,14 @@ pub fn role<Set, Inv: Invoker>(
         return Role::Write(resource::name_of(&request));
     }
     let is_route = matches!(request.recipient, Recipient::Route { .. });
-    if is_route && sharing.per.is_none() {
-        return uncached(
-            call,
-            "on a route it needs `cache.per`: `policy`, if all may see the same",
-        );
-    }
-    if let (Recipient::Client { has_foreign_extensions: true, .. }, None) =
-        (request.recipient, &sharing.per)
-    {
-        return uncached(call, "their extensions may name a user; say who shares in `cache.per`");
+    if sharing.per.is_none() {
+        match request.recipient {
+            Recipient::Route { .. } => return uncached(call, CacheOptions::ROUTE_NEEDS_PER),
+            Recipient::Client { is_bare: false, .. } => {
+                return uncached(call, CacheOptions::CLIENT_NEEDS_PER);
+            }
+            Recipient::Client { .. } => {}
+        }
     }
     let Some(wishes) = write_request(&request, sharing, key) else { return Role::None };
 
@@ -166,6 +164,9 @@ pub fn role<Set, Inv: Invoker>(
         is_head: request.method == http::Method::HEAD,
         is_named: is_named_by_per || (is_authorized && !hides_credentials && !is_route),
         hides_credentials,
+        is_anonymous: sharing.per.is_none()
+            && !is_authorized
+            && !request.headers.contains_key(COOKIE),
         is_conditional: wishes.is_conditional,
     };
     Role::Read(asker, wishes)

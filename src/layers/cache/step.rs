@@ -7,8 +7,10 @@ use pin_project_lite::pin_project;
 use super::Cache;
 use super::index::Index;
 use super::lookup::{Company, Found, look_up};
+use super::question;
 use super::visit::{Progress, Visit};
-use crate::engine::caching::Caching;
+use super::write::Write;
+use crate::engine::caching::{Caching, RouteCaches};
 use crate::engine::{CachingOf, Cancel, Has, Invoker, OutcomeOf, Stack, Step, StepContext};
 use crate::errors::TimeoutScope;
 
@@ -36,6 +38,9 @@ impl<Set: Has<Cache>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         cx: &mut Context<'_>,
     ) -> Poll<OutcomeOf<Inv>> {
         let this = self.as_mut().project();
+        if let Some(caches) = CachingOf::<Inv>::take_route_caches(call.protocol) {
+            *this.visit = begin_routed_write(&caches, call);
+        }
         if const { CachingOf::<Inv>::APPLIES }
             && let Some(cache) = call.strategy::<Cache>()
             && let Some(outcome) = ready!(poll_cache(this.visit, cache, call, cx))
@@ -43,7 +48,8 @@ impl<Set: Has<Cache>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
             return Poll::Ready(outcome);
         }
         let polled = this.inner.poll(call, cx);
-        if const { CachingOf::<Inv>::APPLIES } && call.rules().resources.cache.is_used.load(Relaxed)
+        if const { CachingOf::<Inv>::APPLIES }
+            && (this.visit.is_some() || call.rules().resources.cache.is_used.load(Relaxed))
         {
             return self.after_inner(polled, call);
         }
@@ -56,6 +62,18 @@ impl<Set: Has<Cache>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         *this.visit = None;
         this.inner.cancel(call, why)
     }
+}
+
+/// Shows a write under `by_route` to the caches of all routes, its own among them.
+#[cold]
+fn begin_routed_write<Set, Inv: Invoker>(
+    caches: &RouteCaches,
+    call: &mut StepContext<'_, Set, Inv>,
+) -> Option<Box<Visit<Inv>>> {
+    let name = question::name_of(&CachingOf::<Inv>::question(call.protocol)?);
+    call.history.was_looked_up = true;
+    let indexes = caches.0.iter().filter_map(|slot| Index::find(slot));
+    Some(Box::new(Visit::Write(Write::begin(indexes, name, call))))
 }
 
 /// Gives the call's outcome, or `None` if it is to go through the inner steps.
@@ -104,6 +122,11 @@ impl<Inv: Invoker, Inner> CacheStep<Inv, Inner> {
     {
         let this = self.project();
         let Some(cache) = call.strategy::<Cache>() else {
+            if let Poll::Ready(outcome) = &polled
+                && let Some(Visit::Write(write)) = this.visit.take().map(|visit| *visit)
+            {
+                write.end(outcome, call);
+            }
             // A reload has brought a cache since this call began, and its URL was not kept.
             if polled.is_ready()
                 && let Some(index) = Index::find(&call.rules().resources.cache)

@@ -208,7 +208,7 @@ impl<Inv: Invoker> Read<Inv> {
     fn must_hear_of<Set>(&self, kind: Kind, call: &StepContext<'_, Set, Inv>) -> bool {
         let is_own =
             kind == Kind::RateLimitRejected || call.rules().refusals_per_caller.contains(&kind);
-        matches!(kind, Kind::MissingPeerAddress | Kind::MissingEndpointClient)
+        matches!(kind, Kind::MissingPeerAddress | Kind::MissingEndpointClient | Kind::UnlistedHost)
             || (self.asker.is_route && is_own)
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::http::resource::also_changed;
 use super::index::Index;
 use crate::engine::caching::{Answer, Caching, Question};
@@ -9,14 +11,26 @@ use crate::engine::{CachingOf, Invoker, OutcomeOf, StepContext};
 
 /// If it is dropped without an answer, nobody knows whether it was made.
 pub struct Write {
-    index: Arc<Index>,
+    indexes: SmallVec<[Arc<Index>; 1]>,
     name: Vec<u8>,
     is_in_doubt: bool,
 }
 
 impl Write {
-    pub fn new(index: &Arc<Index>, name: Vec<u8>) -> Self {
-        Self { index: index.clone(), name, is_in_doubt: true }
+    pub fn begin<Set, Inv: Invoker>(
+        indexes: impl IntoIterator<Item = Arc<Index>>,
+        name: Vec<u8>,
+        call: &mut StepContext<'_, Set, Inv>,
+    ) -> Self {
+        // The response's `Location` is relative to the request's URL.
+        CachingOf::<Inv>::keep_request(call.protocol);
+        Self { indexes: indexes.into_iter().collect(), name, is_in_doubt: true }
+    }
+
+    fn invalidate(&self, name: &[u8]) {
+        for index in &self.indexes {
+            index.invalidate(name);
+        }
     }
 
     pub fn end<Set, Inv: Invoker>(
@@ -38,10 +52,10 @@ impl Write {
             return;
         }
         self.is_in_doubt = false;
-        self.index.invalidate(&self.name);
+        self.invalidate(&self.name);
         if let Some(Question::Http(request)) = CachingOf::<Inv>::question(call.protocol) {
             for name in also_changed(&request, answer.headers) {
-                self.index.invalidate(&name);
+                self.invalidate(&name);
             }
         }
     }
@@ -50,7 +64,9 @@ impl Write {
 impl Drop for Write {
     fn drop(&mut self) {
         if self.is_in_doubt {
-            self.index.doubt(&self.name);
+            for index in &self.indexes {
+                index.doubt(&self.name);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 mod background;
 mod estimate;
 mod finish;
+mod hosts;
 mod options;
 mod pool;
 mod report;
@@ -14,6 +15,7 @@ use std::task::Waker;
 
 use background::LookUps;
 pub use background::PATIENCE;
+pub use hosts::AllowedHosts;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
 use parking_lot::Mutex;
 use pool::{Answers, Order, Pool, View};
@@ -33,7 +35,7 @@ use crate::util::time::Moment;
 /// # use tower::Layer;
 /// # use tower_policy::layers::*;
 /// let urls = vec!["http://10.0.0.1:8080".parse()?, "http://10.0.0.2:8080".parse()?];
-/// let layer = EndpointsLayer::new(EndpointsOptions::default().urls(urls))?;
+/// let layer = EndpointsLayer::new(EndpointsOptions::default().urls(urls).hosts(vec!["rates".into()]))?;
 /// // A request to http://rates/EURUSD goes to one of the two, with its path.
 /// let client = layer.layer(reqwest::Client::new());
 /// # Ok::<_, tower_policy::BoxError>(())
@@ -44,7 +46,8 @@ use crate::util::time::Moment;
 ///   endpoints its call has tried.
 /// - **Cancellation:** neutral, and a probe's place is freed. An attempt that a timeout of this
 ///   crate drops is a fault.
-/// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken) if all are isolated, and
+/// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken) if all are isolated,
+///   [`UnlistedHost`](crate::PolicyError::UnlistedHost) for a request to another server, and
 ///   [`MissingEndpointClient`](crate::PolicyError::MissingEndpointClient).
 pub type EndpointsLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Endpoints, Calls, OnGiveUp>;
 
@@ -57,6 +60,7 @@ super::builder::setter!(endpoints: EndpointsOptions, "endpoints");
 pub struct Endpoints {
     shared: Arc<Shared>,
     look_ups: Option<Arc<LookUps>>,
+    hosts: AllowedHosts,
 }
 
 /// A reload changes it in place, so that a running call does not retry at an endpoint that is gone.
@@ -123,7 +127,7 @@ impl Strategy for Endpoints {
         let look_ups =
             options.resolve_every.map(|every| LookUps::new(every, look_up, shared.clone()));
         shared.wake_all();
-        Self { shared, look_ups }
+        Self { shared, look_ups, hosts: AllowedHosts::new(options, rules) }
     }
 
     fn needs(&self) -> Needs {

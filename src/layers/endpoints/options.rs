@@ -1,6 +1,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use http::uri::Authority;
+
+use super::hosts::split_port;
 use super::weighted_url::WeightedUrl;
 use crate::options::{self, Check, DurationText, InvalidOption, choices, options};
 
@@ -16,6 +19,9 @@ options! {
         urls: Vec<WeightedUrl> = Vec::new(),
         /// Where they go when all of `urls` are ejected, or were tried by the call. Default: none.
         backups: Vec<WeightedUrl> = Vec::new(),
+        /// The hosts that a request may name, beside the policy's name and the endpoints' own. A
+        /// request to any other is refused. Default: none.
+        hosts: Vec<String> = Vec::new(),
         /// How an endpoint is chosen. Default: `weighted` if a weight is given, or else `latency`.
         balance: Option<Balance> = None,
         /// When an endpoint is taken out of use, and for how long.
@@ -112,6 +118,17 @@ impl Check for EndpointsOptions {
             }
             let is_used = list.is_empty() || list.iter().any(|url| url.weight != Some(0));
             options::require(is_used, key, 0, "every weight is 0; give at least one URL more")?;
+        }
+        for (index, host) in self.hosts.iter().enumerate() {
+            let (name, _) = split_port(host.trim());
+            let is_host = name.parse::<Authority>().is_ok_and(|parsed| parsed.host() == name);
+            // The text may be a URL with a password, so only its place is shown.
+            options::require(
+                is_host && !name.contains('*'),
+                "hosts",
+                format_args!("entry {}", index + 1),
+                "write each as a whole host, such as \"rates.example\" or \"localhost:8080\"",
+            )?;
         }
         options::table("ejection", Some(&self.ejection))?;
         if let Some(every) = self.resolve_every {

@@ -8,7 +8,7 @@ use super::estimate::Sample;
 use super::pool::{Lease, Prospect};
 use super::step::State;
 use crate::engine::rules::Rules;
-use crate::engine::{Invoker, StepContext};
+use crate::engine::{Invoker, Protocol, StepContext};
 use crate::errors::BoxError;
 use crate::errors::outcome::Refusal;
 use crate::errors::redact::Redacted;
@@ -40,6 +40,9 @@ impl Endpoints {
         if let State::Picked(lease) = state {
             call.lane.endpoint = Some(self.shared.change(|pool| pool.endpoint(lease.id)));
             return Poll::Ready(Ok(()));
+        }
+        if let Some(host) = call.protocol.host() {
+            self.hosts.admit(host, call.rules())?;
         }
         for _ in 0..MOST_PICKS {
             *state = State::Waiting;

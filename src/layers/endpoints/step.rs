@@ -5,8 +5,9 @@ use pin_project_lite::pin_project;
 
 use super::Endpoints;
 use super::pool::Lease;
-use crate::engine::{Cancel, Has, Invoker, OutcomeOf, Step, StepContext};
+use crate::engine::{Cancel, Has, Invoker, OutcomeOf, Protocol, Step, StepContext};
 use crate::errors::FaultView;
+use crate::telemetry::Side;
 
 pin_project! {
     #[derive(Default)]
@@ -43,6 +44,14 @@ impl<Set: Has<Endpoints>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
             && let Err(refusal) = ready!(endpoints.poll_pick(this.state, call, cx))
         {
             return Poll::Ready(call.refuse_as(refusal, |refused| &mut refused.endpoints));
+        }
+        // A reload that brings endpoints must know which hosts they would have to stand for.
+        if endpoints.is_none()
+            && call.history.attempts == 0
+            && call.protocol.side() == Side::Client
+            && let Some(host) = call.protocol.host()
+        {
+            call.rules().resources.hosts.record_call(host);
         }
         let not_before = call.history.not_before;
         let mut polled = this.inner.poll(call, cx);

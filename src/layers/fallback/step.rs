@@ -67,7 +67,10 @@ fn start<Set, Inv: Invoker>(
     let fault = match &outcome {
         // A fallback would hide that the server is set up wrongly.
         Outcome::Refused(refusal)
-            if !matches!(**refusal, Refusal::MissingPeer | Refusal::MissingClient) =>
+            if !matches!(
+                **refusal,
+                Refusal::MissingPeer | Refusal::MissingClient | Refusal::UnlistedHost
+            ) =>
         {
             None
         }

@@ -10,7 +10,8 @@ options! {
         timeout: Duration = Duration::from_secs(30),
         /// What becomes of the running attempt. Default: optimistic.
         timeout_type: TimeoutType = TimeoutType::Optimistic,
-        /// Whether the time also covers reading the response's body. Default: false.
+        /// Whether the time also covers reading the response's body. Default: false, so that only a
+        /// body of known length ends, once it has kept its reader waiting for that long.
         include_body: bool = false,
     }
 }

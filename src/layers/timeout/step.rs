@@ -1,15 +1,19 @@
+use std::any::Any;
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
 use super::Limit;
 use crate::engine::{
-    Cancel, Deadline, Expiry, Has, Invoker, OutcomeOf, Protocol, Step, StepContext,
+    Cancel, Deadline, Expiry, Has, Invoker, OutcomeOf, Plan, Protocol, StallLimit, Step,
+    StepContext,
 };
-use crate::errors::{PolicyError, TimeoutScope};
+use crate::errors::{BoxError, PolicyError, TimeoutScope};
+use crate::telemetry::OperationId;
 
 pin_project! {
     /// `S` says which of a policy's two timeouts this is.
@@ -64,8 +68,16 @@ impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
             return call.poll_until(own.at()).map(|()| self.fire(call));
         };
         *this.deadline = Deadline::NONE;
-        if options.is_some_and(|options| options.include_body) && call.streams(&outcome) {
-            follow_body::<S, Set, Inv>(own, call);
+        if let Some(options) = options
+            && S::SCOPE == TimeoutScope::Total
+            && call.streams(&outcome)
+        {
+            if options.include_body {
+                follow_body::<S, Set, Inv>(own, call);
+            } else if call.content_length(&outcome).is_some() {
+                // Only a stream of unknown length, such as one of events, has reason to be silent.
+                call.limit_stalls(StallLimit { limit: options.timeout, time_out: stalled::<Set> });
+            }
         }
         Poll::Ready(outcome)
     }
@@ -107,4 +119,14 @@ fn follow_body<S: Limit, Set: Has<S>, Inv: Invoker>(
     });
     let error = PolicyError::<Infallible>::Timeout { origin, limit, scope }.into();
     call.limit_body(Expiry { deadline, error, report });
+}
+
+/// Reports a body that has stalled, and makes its reader's error.
+fn stalled<Set: 'static>(plan: &dyn Any, operation: &OperationId, limit: Duration) -> BoxError {
+    let Some(plan) = plan.downcast_ref::<Plan<Set>>() else {
+        unreachable!("a response's guards hold the plan of its call")
+    };
+    let (reporter, scope) = (plan.rules.reporter(operation), TimeoutScope::Total);
+    reporter.timed_out(limit, scope);
+    PolicyError::<Infallible>::Timeout { origin: reporter.origin().clone(), limit, scope }.into()
 }

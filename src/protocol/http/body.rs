@@ -1,6 +1,6 @@
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 
 use super::observer::BodyObserver;
 use super::timed::Timed;
-use crate::engine::Expiry;
+use crate::engine::{Expiry, nesting};
 use crate::errors::BoxError;
 
 pin_project! {
@@ -19,7 +19,8 @@ pin_project! {
     /// give-up or a fallback.
     ///
     /// Until it ends or is dropped, it may hold the call's bulkhead slot. An error in it is a
-    /// fault for the breaker.
+    /// fault for the breaker. If its length is known, it fails once it has kept its reader waiting
+    /// for the policy's `timeout`.
     pub struct ResponseBody<B> {
         #[pin]
         content: Content<B>,
@@ -75,10 +76,16 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             ContentProjection::Own { body } => Pin::new(body.get_mut()).poll_frame(cx),
         };
         let is_last = self.observer.is_some() && self.is_end_stream();
-        if let Some(observer) = self.project().observer {
-            observer.observe(&polled, is_last);
+        let mut this = self.project();
+        let Some(observer) = this.observer else { return polled };
+        observer.observe(&polled, is_last);
+        if polled.is_ready() {
+            return polled;
         }
-        polled
+        let (error, why) = ready!(observer.poll_stall(cx));
+        // Dropping the inner body frees its connection, and the slots of nested policies.
+        nesting::cancelling(why, || this.content.set(Content::Own { body: Mutex::default() }));
+        Poll::Ready(Some(Err(error)))
     }
 
     fn is_end_stream(&self) -> bool {

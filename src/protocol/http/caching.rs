@@ -6,11 +6,12 @@ use super::payload::Payload;
 use super::{HttpCall, HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::Deadline;
 use crate::engine::caching::{
-    Answer, BoxBody, Caching, HttpAnswer, HttpQuestion, Question, Recipient, Replayed, Stale,
+    Answer, BoxBody, Caching, HttpAnswer, HttpQuestion, Question, Recipient, Replayed, RouteCaches,
+    Stale,
 };
 use crate::errors::verdict::Repeat;
 use crate::options::Priority;
-use crate::protocol::{LayerFacts, ServiceId, has_foreign};
+use crate::protocol::{LayerFacts, ServiceId};
 use crate::telemetry::Side;
 
 /// What a call notes for the cache while it has the whole request.
@@ -20,7 +21,7 @@ pub struct Facts {
     is_known_client: bool,
     is_write: bool,
     has_body: bool,
-    has_foreign_extensions: bool,
+    is_bare_client: bool,
     has_endpoint: bool,
     /// Whether the response may be kept for other callers.
     pub is_for_others: bool,
@@ -34,7 +35,7 @@ impl Facts {
             is_known_client: layer.has_client_error || layer.marks.is_on_route == Some(false),
             is_write: !request.method().is_safe(),
             has_body: request.has_body(),
-            has_foreign_extensions: layer.has_foreign_extensions,
+            is_bare_client: layer.is_bare_client,
             has_endpoint: false,
             is_for_others: false,
         }
@@ -67,9 +68,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             }
             Recipient::Route { layer, template: view.route().unwrap_or_default(), seen: url }
         } else {
-            let has_foreign_extensions =
-                call.for_cache.has_foreign_extensions || view.extensions.is_some_and(has_foreign);
-            Recipient::Client { instance, has_foreign_extensions }
+            Recipient::Client { instance, is_bare: call.for_cache.is_bare_client }
         };
         #[cfg(feature = "axum")]
         let url = match (recipient, view.extension()) {
@@ -133,6 +132,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             priority: Some(priority),
             charge: call.charge.clone(),
             quota_headers: None,
+            route_caches: None,
             ..*call
         };
         Self::share(&mut fork);
@@ -166,6 +166,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
 
     fn is_write(call: &HttpCall<Req, Res>) -> bool {
         call.for_cache.is_write
+    }
+
+    #[inline]
+    fn take_route_caches(call: &mut HttpCall<Req, Res>) -> Option<Box<RouteCaches>> {
+        call.route_caches.take()
     }
 
     fn headers_mut(output: &mut Res::Output) -> Option<&mut HeaderMap> {

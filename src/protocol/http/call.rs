@@ -55,6 +55,8 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) body_length: u64,
     #[cfg(feature = "cache")]
     pub(super) for_cache: super::caching::Facts,
+    #[cfg(feature = "cache")]
+    pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
     pub(super) response: PhantomData<fn() -> Res>,
 }
 
@@ -256,6 +258,12 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     }
 
     #[inline]
+    fn host(&self) -> Option<&str> {
+        let (_, authority) = Req::authority(self.head.as_ref()?)?;
+        authority.rsplit('@').next().filter(|host| !host.is_empty())
+    }
+
+    #[inline]
     fn side(&self) -> Side {
         self.side
     }
@@ -263,6 +271,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     #[inline]
     fn streams(&self, output: &Res::Output) -> bool {
         Res::streams(output)
+    }
+
+    #[inline]
+    fn content_length(&self, output: &Res::Output) -> Option<u64> {
+        Res::content_length(output)
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! What the request and response types of different libraries have in common.
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
@@ -121,7 +122,7 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
 
     #[inline]
     fn authority(Parts { uri, .. }: &Parts) -> Option<(&str, &str)> {
-        Some((uri.scheme_str()?, uri.authority()?.as_str()))
+        Some((uri.scheme_str().unwrap_or_default(), uri.authority()?.as_str()))
     }
 
     #[inline]
@@ -194,7 +195,16 @@ pub trait HttpResponse: Sized + Send + 'static {
     fn headers_mut(output: &mut Self::Output) -> &mut HeaderMap;
     fn extensions_of(output: &mut Self::Output) -> &mut Extensions;
     fn streams(output: &Self::Output) -> bool;
+    /// The length that the body itself tells.
+    fn exact_size(output: &Self::Output) -> Option<u64>;
     fn attach(output: &mut Option<Self::Output>, observer: BodyObserver);
+
+    /// A body that was made of a stream has lost its length, which is then only in the header.
+    #[inline]
+    fn content_length(output: &Self::Output) -> Option<u64> {
+        let declared = || Self::headers(output).get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        Self::exact_size(output).or_else(declared)
+    }
 
     /// Its version, its extensions, and the URL that it came from if it tells that.
     #[cfg(feature = "cache")]
@@ -248,6 +258,11 @@ where
     #[inline]
     fn streams(output: &Self::Output) -> bool {
         !output.body().is_end_stream()
+    }
+
+    #[inline]
+    fn exact_size(output: &Self::Output) -> Option<u64> {
+        output.body().size_hint().exact()
     }
 
     #[inline(always)]

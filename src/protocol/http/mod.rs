@@ -16,6 +16,7 @@ mod replay_buffer;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod sending;
+mod stall;
 mod timed;
 mod view;
 
@@ -48,6 +49,10 @@ pub mod as_response {
 
     pub fn streams<T>(_: &T) -> bool {
         false
+    }
+
+    pub fn content_length<T>(_: &T) -> Option<u64> {
+        None
     }
 
     pub fn attach<T>(_: &mut Option<T>, _: Guards, _: Range<Moment>) {}

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::replay_buffer::{FailureFlag, Polled, ReplayBuffer};
+use super::stall::StallTimer;
 use crate::engine::classify;
 use crate::engine::{BodyEnd, Cancel, Expiry, Guards, nesting};
 use crate::errors::verdict::Health;
@@ -28,6 +29,7 @@ pub struct BodyObserver {
     unread_for: u64,
     /// When the attempt began, moved on by the time that it waited for the upload.
     launched: Moment,
+    stall: StallTimer,
 }
 
 impl BodyObserver {
@@ -46,6 +48,7 @@ impl BodyObserver {
             is_waiting: false,
             since: ran.end,
             unread_for: 0,
+            stall: StallTimer::new(),
         }
     }
 
@@ -57,6 +60,9 @@ impl BodyObserver {
     /// Looks at what the body gave. A reader that is told that a frame `is_last` need not poll
     /// again.
     pub(super) fn observe(&mut self, polled: &Polled, is_last: bool) {
+        if polled.is_ready() {
+            self.stall.reset();
+        }
         if self.guards.is_empty() {
             return;
         }
@@ -73,6 +79,15 @@ impl BodyObserver {
             Poll::Ready(None) => self.end(BodyEnd::Complete),
             Poll::Pending => self.keep_time(true),
         }
+    }
+
+    /// Times a reader's wait. If that is too long, it ends the guards, and returns the reader's
+    /// error and the reason to drop the body with.
+    pub(super) fn poll_stall(&mut self, cx: &mut Context<'_>) -> Poll<(BoxError, Cancel)> {
+        let Some(limit) = self.guards.stall_limit() else { return Poll::Pending };
+        let why = ready!(self.stall.poll(limit, cx)).reason(Moment::now());
+        self.cancelled(why);
+        self.guards.time_out().map_or(Poll::Pending, |error| Poll::Ready((error, why)))
     }
 
     fn end_with(&mut self, trailers: &http::HeaderMap) {

@@ -149,6 +149,10 @@ impl HttpResponse for Response {
         response.content_length() != Some(0)
     }
 
+    fn exact_size(response: &Self) -> Option<u64> {
+        response.content_length()
+    }
+
     fn attach(output: &mut Option<Self>, observer: BodyObserver) {
         let Some(response) = output.take() else { return };
         *output = Some(with_body(response, |body| {
@@ -232,6 +236,11 @@ pub mod as_response {
     #[inline]
     pub fn streams(output: &dyn Any) -> bool {
         output.downcast_ref().is_some_and(Response::streams)
+    }
+
+    #[inline]
+    pub fn content_length(output: &dyn Any) -> Option<u64> {
+        output.downcast_ref().and_then(<Response as HttpResponse>::content_length)
     }
 
     pub fn attach<T: 'static>(output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {

@@ -37,7 +37,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         let seems_route = || !facts.has_client_error && (facts.responds || view.route().is_some());
         let is_route = facts.marks.is_on_route.unwrap_or_else(seems_route);
         let side = if is_route { Side::Route } else { Side::Client };
-        rules.identity.used_on(side, facts.has_own_clients);
+        rules.identity.used_on(side, facts.has_own_clients, facts.is_bare_client);
 
         let expects_grpc_status = grpc::flavour(&view).is_some();
         let is_grpc = expects_grpc_status && grpc::is_native(&view);
@@ -76,6 +76,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             body_length,
             #[cfg(feature = "cache")]
             for_cache,
+            #[cfg(feature = "cache")]
+            route_caches: facts.route_caches,
             response: PhantomData,
         }
     }

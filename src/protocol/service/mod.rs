@@ -17,6 +17,8 @@ use mode::{Delivery, Traffic};
 use tower_service::Service;
 
 use super::{LayerFacts, Replay, ServiceId};
+#[cfg(feature = "cache")]
+use crate::engine::caching::RouteCaches;
 use crate::engine::classify;
 use crate::engine::{CallFuture, Invoker, PlanGuard, Protocol, Stack};
 use crate::errors::BoxError;
@@ -39,6 +41,13 @@ pub trait Source: Clone {
     /// The policy that the file's `routes` give this request, if those decide here.
     #[inline]
     fn choose<Proto: Replay>(&self, _request: &Proto::Request) -> Option<UsePolicy> {
+        None
+    }
+
+    /// The caches of the file's `routes`, if those decide here and this request is a write.
+    #[cfg(feature = "cache")]
+    #[inline]
+    fn route_caches<Proto: Replay>(&self, _request: &Proto::Request) -> Option<Box<RouteCaches>> {
         None
     }
 
@@ -171,7 +180,9 @@ where
             has_client_error,
             has_own_clients: self.clients.is_some(),
             service: self.id,
-            has_foreign_extensions: false,
+            is_bare_client: is_bare_client::<S>(),
+            #[cfg(feature = "cache")]
+            route_caches: None,
             marks: self.source.marks(),
         };
         let choice =
@@ -179,6 +190,17 @@ where
         let invoker = ServiceInvoker::new(self.inner.clone(), self.clients.as_ref());
         ResponseFuture::new(run(&self.source, choice, request, facts, invoker))
     }
+}
+
+/// Returns whether `S` is reqwest's or hyper-util's client itself.
+///
+/// A layer that only adds a header keeps the client's error and future, so those do not tell. And
+/// hyper-util's client is generic, so it has no one `TypeId`. An unknown name is on the safe side.
+#[inline]
+fn is_bare_client<S>() -> bool {
+    let name = std::any::type_name::<S>();
+    name == "reqwest::async_impl::client::Client"
+        || name.starts_with("hyper_util::client::legacy::client::Client<")
 }
 
 /// Sets up the call of `invoker` with `request`, under the current plan of `source`.
@@ -191,6 +213,9 @@ pub fn run<Src: Source, Inv: Invoker<Protocol: Replay>>(
     invoker: Inv,
 ) -> CallFuture<Src::Stack, Inv> {
     let (plan, named) = source.load(choice.or_else(|| source.choose::<Inv::Protocol>(&request)));
+    #[cfg(feature = "cache")]
+    let facts =
+        LayerFacts { route_caches: source.route_caches::<Inv::Protocol>(&request), ..facts };
     let replay = Inv::Protocol::open(request, &plan.rules, facts);
     let operation = named.unwrap_or_else(|| replay.operation(&plan.rules.identity.operations));
     CallFuture::new(plan, operation, invoker, replay)

@@ -21,6 +21,9 @@ pub struct Asker {
     pub is_named: bool,
     /// Whether the request has an `Authorization` that its key leaves out.
     pub hides_credentials: bool,
+    /// Whether neither `per`, an `Authorization` nor a `Cookie` says who asks. The client may yet
+    /// add one, as from a cookie jar.
+    pub is_anonymous: bool,
     /// As in its [`Wishes`].
     pub is_conditional: bool,
 }

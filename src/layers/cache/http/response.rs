@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, CONTENT_RANGE, CONTENT_TYPE, DATE, EXPIRES, SET_COOKIE, VARY};
+use http::header::{
+    AGE, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, COOKIE, DATE, EXPIRES, SET_COOKIE, VARY,
+};
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::super::entry::Terms;
@@ -18,9 +20,11 @@ pub fn terms(answer: HttpAnswer<'_>, asker: Asker, sharing: &Sharing) -> Option<
     let directives = Directives::of(headers).ok()?;
     let is_for_anybody =
         directives.public || directives.must_revalidate || directives.s_maxage.is_some();
-    let varies_unseen = members(headers, VARY).any(|name| {
-        name == b"*" || !HeaderName::from_bytes(name).is_ok_and(|name| !sharing.ignores(&name))
-    });
+    let is_unseen = |name: HeaderName| {
+        sharing.ignores(&name) || (asker.is_anonymous && (name == AUTHORIZATION || name == COOKIE))
+    };
+    let varies_unseen = members(headers, VARY)
+        .any(|name| name == b"*" || HeaderName::from_bytes(name).ok().is_none_or(is_unseen));
     let is_understood = status.canonical_reason().is_some() || !directives.must_understand;
     if directives.no_store
         || (directives.private && !asker.is_named)
