@@ -10,6 +10,7 @@ use crate::errors::{BoxError, PolicyError};
 use crate::frontend::policy_layer::PolicyLayer;
 use crate::options::Endpoint;
 use crate::protocol::http::HttpCall;
+use crate::protocol::redirect::WatchRedirects;
 use crate::protocol::service::{self, Source};
 use crate::protocol::{Idempotent, UsePolicy};
 use crate::protocol::{LayerFacts, Replay};
@@ -88,8 +89,9 @@ impl<'a> Invoker for Rest<'a, '_> {
     ) -> Launch<Self> {
         let (request, next) = (exchange.next(attempt), self.next.clone());
         let (mut extensions, latest) = (self.first.clone(), self.latest);
+        let flag = exchange.redirect_flag();
         let attempt: Self::Future = Box::pin(async move {
-            let result = next.run(request, &mut extensions).await;
+            let result = WatchRedirects::new(next.run(request, &mut extensions), flag).await;
             **latest.lock() = extensions;
             result
         });

@@ -5,6 +5,7 @@ pub mod http;
 #[cfg(feature = "cache")]
 pub mod keyed_call;
 pub mod opaque;
+pub mod redirect;
 mod replay;
 pub mod service;
 

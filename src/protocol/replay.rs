@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::UsePolicy;
+use super::redirect::RedirectFlag;
 use crate::engine::rules::Rules;
 use crate::engine::{Attempt, Protocol};
 use crate::errors::verdict::Marks;
@@ -36,6 +37,12 @@ pub trait Replay: Protocol<Reply: Send, Output: Send> + Send + 'static {
 
     /// The request for an attempt: the first, or one after a [rewind](Protocol::rewind).
     fn next(&mut self, attempt: Attempt) -> Self::Request;
+
+    /// The flag for attempts to set, if a redirect changes what their errors mean.
+    #[inline]
+    fn redirect_flag(&self) -> Option<RedirectFlag> {
+        None
+    }
 }
 
 pub const NOT_REWOUND: &str = "no strategy sends a request again without rewinding it";

@@ -14,6 +14,7 @@ mod long_lived;
 mod middleware;
 mod nesting;
 mod propagation;
+mod redirects;
 mod replay;
 mod resending;
 mod response_bodies;

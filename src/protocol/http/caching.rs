@@ -133,6 +133,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             charge: call.charge.clone(),
             quota_headers: None,
             route_caches: None,
+            redirected: call.redirected.clone(),
             ..*call
         };
         Self::share(&mut fork);

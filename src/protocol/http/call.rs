@@ -16,10 +16,11 @@ use super::{HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::classify;
 use crate::engine::rules::{OwnResponse, Rules};
 use crate::engine::{Deadline, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Overlap, Repeat, Verdict};
+use crate::errors::verdict::{Overlap, Repeat, Resend, Verdict};
 use crate::errors::{FaultView, GiveUp};
 use crate::options::{Charge, Per, Priority};
 use crate::protocol::AttemptCount;
+use crate::protocol::redirect::RedirectFlag;
 use crate::telemetry::Side;
 use crate::util::time::Moment;
 
@@ -36,6 +37,8 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) repeat: Repeat,
     pub(super) overlap: Overlap,
     pub(super) has_key: bool,
+    /// Only a client's request whose method is not idempotent is watched for redirects.
+    pub(super) redirected: Option<RedirectFlag>,
     /// Whether a `grpc-status` in the answer counts. It does for gRPC-Web too.
     pub(super) expects_grpc_status: bool,
     pub(super) is_grpc: bool,
@@ -128,6 +131,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         let sent_deadline = self.propagates && self.side == Side::Client;
         verdict.echoes_deadline |=
             sent_deadline && verdict.status == Some(StatusCode::GATEWAY_TIMEOUT);
+        // What never ran may be the request that followed a redirect, and not ours.
+        let was_redirected = self.redirected.as_ref().is_some_and(RedirectFlag::is_set);
+        if was_redirected && error.is_some() && verdict.resend == Resend::Always {
+            verdict.resend = Resend::IfRepeatable;
+        }
         let hung_up = error.is_some() || verdict.status == Some(StatusCode::REQUEST_TIMEOUT);
         let stalled = self
             .payload

@@ -10,6 +10,7 @@ use super::{HttpCall, HttpRequest, HttpResponse, address, grpc, propagate};
 use crate::engine::rules::Rules;
 use crate::engine::{Attempt, Deadline, nesting};
 use crate::errors::verdict::Repeat;
+use crate::protocol::redirect::RedirectFlag;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay, UsePolicy};
 use crate::telemetry::{OperationId, OperationName, Operations, Side};
 
@@ -52,6 +53,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         // A client's request that never ran may go again, whatever its method.
         let least = if is_route { Repeat::Repeatable } else { Repeat::Unsafe };
         let may_go_again = rules.needs.replay && repeat >= least;
+        let may_be_redirected = !is_route && !is_grpc && !view.method.is_idempotent();
         Self {
             head: Some(head),
             keep_head: may_go_again || rules.code.wants_head(),
@@ -63,6 +65,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             repeat,
             overlap,
             has_key,
+            redirected: may_be_redirected.then(RedirectFlag::default),
             expects_grpc_status,
             is_grpc,
             deadline,
@@ -110,6 +113,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             self.for_cache.note_endpoint();
         }
         Req::join(head, body)
+    }
+
+    #[inline]
+    fn redirect_flag(&self) -> Option<RedirectFlag> {
+        self.redirected.clone()
     }
 }
 

@@ -16,6 +16,7 @@ use crate::engine::{
 use crate::errors::{BoxError, Unwrapped};
 use crate::options::Endpoint;
 use crate::protocol::Replay;
+use crate::protocol::redirect::WatchRedirects;
 
 /// One call's own clone of the inner service. Every attempt polls it ready and calls it in one
 /// go, so hedges can share it.
@@ -61,7 +62,7 @@ where
 {
     type Protocol = Proto;
     type Error = S::Error;
-    type Future = S::Future;
+    type Future = WatchRedirects<S::Future>;
 
     fn unwrap_nested(error: &S::Error) -> Unwrapped<'_> {
         OnGiveUp::unwrap_nested(error)
@@ -125,11 +126,15 @@ where
             endpoint.address = None;
         }
         let (request, service) = (replay.next(attempt), self.service(endpoint.as_ref()));
-        let Some(background) = background else { return Launch::Here(service.call(request)) };
+        let flag = replay.redirect_flag();
+        let Some(background) = background else {
+            return Launch::Here(WatchRedirects::new(service.call(request), flag));
+        };
         // `call` itself may block, so the instance that is ready goes along.
         let fresh = service.clone();
         let mut ready = std::mem::replace(service, fresh);
-        Launch::Away(background.spawn(async move { ready.call(request).await }))
+        let attempt = async move { WatchRedirects::new(ready.call(request), flag).await };
+        Launch::Away(background.spawn(attempt))
     }
 }
 
