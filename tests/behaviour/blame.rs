@@ -50,7 +50,7 @@ async fn our_own_lack_of_descriptors_or_ports_is_retried_and_neutral() {
     let errors: [fn() -> io::Error; 3] = [
         || io::Error::from_raw_os_error(24),
         || io::Error::other(io::Error::from_raw_os_error(23)),
-        || io::ErrorKind::AddrNotAvailable.into(),
+        || io::ErrorKind::AddrInUse.into(),
     ];
     let policy = policy(&format!("{}{BREAKER}", retries(1, "1s")));
     for error in errors.repeat(2) {

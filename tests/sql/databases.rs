@@ -85,16 +85,30 @@ impl Server<Postgres> {
     }
 }
 
+/// Without accounts, it needs none of the tables that take seconds to install.
 pub async fn mariadb() -> Server<MySql> {
-    let mut daemon = Daemon::new("KILL");
+    let daemon = Daemon::new("KILL");
+    daemon.prepare("mkdir", "test");
+    start_mariadb(daemon, "--skip-grant-tables").await
+}
+
+pub async fn mariadb_with_accounts() -> Server<MySql> {
+    let daemon = Daemon::new("KILL");
+    let arguments = format!(
+        "--no-defaults --datadir={} --auth-root-authentication-method=normal --innodb-log-file-size=8M",
+        daemon.folder().display()
+    );
+    daemon.prepare("mariadb-install-db", &arguments);
+    start_mariadb(daemon, "").await
+}
+
+async fn start_mariadb(mut daemon: Daemon, more: &str) -> Server<MySql> {
     let (port, folder) = (daemon.port, daemon.folder().display());
-    // Without accounts, it needs none of the tables that take seconds to install.
     let arguments = format!(
         "--no-defaults --datadir={folder} --tmpdir={folder} --socket={folder}/socket --bind-address=127.0.0.1 \
-         --port={port} --skip-grant-tables --innodb-log-file-size=8M --innodb-flush-log-at-trx-commit=2 \
-         --innodb-use-native-aio=0"
+         --port={port} {more} --innodb-log-file-size=8M --innodb-flush-log-at-trx-commit=2 \
+         --innodb-use-native-aio=0 --secure-file-priv={folder}"
     );
-    daemon.prepare("mkdir", "test");
     daemon.start("mariadbd", &arguments);
     let server =
         Server::<MySql>::ready(daemon, |port| format!("mysql://root@127.0.0.1:{port}/test")).await;

@@ -5,11 +5,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
 mod databases;
 mod mysql;
 mod nesting;
 mod pools;
 mod postgres;
+mod read_only;
 mod sql_server;
 mod tds;
 mod transactions;

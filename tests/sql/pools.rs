@@ -6,17 +6,19 @@ struct Words {
     /// Gives the statement timeout as text, and sets it to 5 s.
     show_limit: &'static str,
     set_limit: &'static str,
-    /// After `prepare`, makes one connection refuse writes as the old primary's do.
+    /// Between `prepare` and `promote`, makes a new connection refuse writes as the old primary's do.
     demote: &'static str,
     prepare: &'static str,
+    promote: &'static str,
 }
 
 const POSTGRES: Words = Words {
     sleep: "SELECT pg_sleep(600)",
     show_limit: "SHOW statement_timeout",
     set_limit: "SET statement_timeout = '5s'",
-    demote: "SET default_transaction_read_only = on",
-    prepare: "SELECT 1",
+    demote: "SELECT 1",
+    prepare: "ALTER DATABASE postgres SET default_transaction_read_only = on",
+    promote: "BEGIN READ WRITE; ALTER DATABASE postgres RESET ALL; COMMIT",
 };
 
 const MARIADB: Words = Words {
@@ -25,7 +27,9 @@ const MARIADB: Words = Words {
     set_limit: "SET max_statement_time = 5",
     demote: "SET @is_demoted = 1",
     prepare: "CREATE TRIGGER demoted BEFORE UPDATE ON counters FOR EACH ROW
-        IF @is_demoted THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290; END IF",
+        IF @is_demoted THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290,
+        MESSAGE_TEXT = 'running with the --read-only option'; END IF",
+    promote: "SELECT 1",
 };
 
 const MYSQL: Words = Words {
@@ -92,6 +96,7 @@ macro_rules! on_each_database {
                 stale.push(connection);
             }
             drop(stale);
+            server.run(WORDS.promote).await;
             crate::support::eventually("they are idle", async || pool.num_idle() == 8).await;
             let call = quick("").transaction(&pool, |mut tx| Box::pin(async move { tx.execute(ADD).await }));
             assert_eq!((code(call.await), server.counters().await), ("OK", vec![1, 0]));

@@ -25,11 +25,11 @@ async fn each_code_is_retried_as_the_table_says() {
     );
     let cases = [
         (
-            "08001 08004 57P01 57P02 57P03 57P05 25P03 25006 53300 55P03",
+            "08001 08004 57P01 57P02 57P03 57P05 25P03 53300 55P03",
             ["RETRY_EXHAUSTED", "RETRY_EXHAUSTED"],
         ),
         ("40001 40P01 23505 08000 08003 08006 08007 08P01 40003", ["INNER", "RETRY_EXHAUSTED"]),
-        ("23503 42601 57014", ["INNER", "INNER"]),
+        ("23503 25006 42601 57014", ["INNER", "INNER"]),
     ];
     for (states, expected) in cases {
         for state in states.split(' ') {

@@ -14,6 +14,9 @@ pub use grpc::{grpc_response, grpc_status};
 pub use status::{key_in_flight, response};
 
 use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use tokio::net::TcpSocket;
 
 use crate::engine::rules::Rules;
 use crate::errors::verdict::{Resend, Verdict};
@@ -63,10 +66,22 @@ pub fn lacks_resources(fault: &FaultView<'_>) -> bool {
     // The standard library has no kind for these: WSAEMFILE and WSAENOBUFS, or ENFILE and EMFILE.
     const NO_DESCRIPTORS: [i32; 2] = if cfg!(windows) { [10_024, 10_055] } else { [23, 24] };
 
-    fault.io_errors().any(|error| {
-        matches!(error.kind(), ErrorKind::AddrNotAvailable | ErrorKind::AddrInUse)
-            || error.raw_os_error().is_some_and(|code| NO_DESCRIPTORS.contains(&code))
+    fault.io_errors().any(|error| match error.kind() {
+        ErrorKind::AddrInUse => true,
+        // Where IPv6 is off, this is also the error for a host's AAAA record. A client tries that
+        // after the A record has failed, and reports only the last error.
+        ErrorKind::AddrNotAvailable => has_ipv6() || !has_free_port(),
+        _ => error.raw_os_error().is_some_and(|code| NO_DESCRIPTORS.contains(&code)),
     })
+}
+
+fn has_ipv6() -> bool {
+    UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok()
+}
+
+/// Asks for a port that no connection uses. The socket neither listens nor connects.
+fn has_free_port() -> bool {
+    TcpSocket::new_v4().and_then(|socket| socket.bind((Ipv4Addr::UNSPECIFIED, 0).into())).is_ok()
 }
 
 /// Whether `E` is the error of an HTTP client.

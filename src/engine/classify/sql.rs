@@ -18,6 +18,10 @@ enum Meaning {
     /// The server takes no writes, as the old primary after a failover. A new connection may
     /// reach the new one.
     ReadOnly,
+    /// The transaction takes no writes. PostgreSQL says the same whether the caller has asked for
+    /// that or the server is a standby.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
+    MaybeReadOnly,
     /// The statement may or may not have run.
     Lost,
     /// The server is well, and ended this transaction in favour of another.
@@ -50,7 +54,7 @@ pub fn classify(fault: &FaultView<'_>, rules: &Rules) -> Option<Verdict> {
         Meaning::Lost => Verdict::fault().resend(Resend::IfIdempotent),
         Meaning::Conflict => Verdict::fault().neutral().resend(Resend::AsTransaction),
         Meaning::Terminated => Verdict::fault().resend(Resend::AsTransaction),
-        Meaning::Refused | Meaning::Misuse => Verdict::pass(),
+        Meaning::Refused | Meaning::MaybeReadOnly | Meaning::Misuse => Verdict::pass(),
     };
     // The statement timeouts of PostgreSQL, MariaDB and MySQL.
     let echoes_deadline = matches!(&*cause, "57014" | "1969" | "3024");
@@ -63,7 +67,9 @@ pub fn proves_rollback(fault: &FaultView<'_>, options: &SqlOptions) -> bool {
     let Some((meaning, code)) = read(fault) else { return false };
     match extended(options, &code).unwrap_or(meaning) {
         Meaning::Conflict | Meaning::Terminated => true,
-        Meaning::Refused | Meaning::ReadOnly => is_raised_before_commit(&code),
+        Meaning::Refused | Meaning::ReadOnly | Meaning::MaybeReadOnly => {
+            is_raised_before_commit(&code)
+        }
         _ => false,
     }
 }
@@ -88,8 +94,9 @@ pub fn is_cut_off(fault: &FaultView<'_>) -> bool {
     matches!(read(fault), Some((Unreachable | PoolTimedOut | Lost | Transient | ReadOnly, _)))
 }
 
-pub fn is_read_only(fault: &FaultView<'_>) -> bool {
-    matches!(read(fault), Some((Meaning::ReadOnly, _)))
+/// Whether the server may be one that takes no writes.
+pub fn may_be_read_only(fault: &FaultView<'_>) -> bool {
+    matches!(read(fault), Some((Meaning::ReadOnly | Meaning::MaybeReadOnly, _)))
 }
 
 fn extended(options: &SqlOptions, code: &str) -> Option<Meaning> {
@@ -124,16 +131,24 @@ fn sqlx(fault: &FaultView<'_>) -> Option<Reading> {
     use sqlx::Error;
     use sqlx::error::DatabaseError;
 
+    // EAFNOSUPPORT: a kernel without IPv6 gives no socket for a host's AAAA record.
+    const NO_ADDRESS_FAMILY: i32 = 97;
+
     // A wrapper with `#[error(transparent)]` shows only the source of sqlx's error.
     if let Some(error) = fault.error::<Box<dyn DatabaseError>>() {
         #[cfg(feature = "mysql")]
         if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
-            return Some((mysql(error.number()), error.number().to_string().into()));
+            return Some((mysql(error), error.number().to_string().into()));
         }
         let code = error.code().unwrap_or_default().into_owned();
         return Some((sql_state(&code), code.into()));
     }
     Some(match fault.error::<Error>()? {
+        Error::Io(error)
+            if cfg!(target_os = "linux") && error.raw_os_error() == Some(NO_ADDRESS_FAMILY) =>
+        {
+            (Meaning::Unreachable, CONNECTION.into())
+        }
         Error::Io(error) => connection(error.kind()),
         Error::PoolTimedOut => (Meaning::PoolTimedOut, CONNECTION.into()),
         _ => (Meaning::Misuse, "driver".into()),
@@ -146,7 +161,7 @@ fn sql_state(code: &str) -> Meaning {
         "40001" | "40P01" => Meaning::Conflict,
         "08001" | "08004" => Meaning::Unreachable,
         "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "53300" => Meaning::Transient,
-        "25006" => Meaning::ReadOnly,
+        "25006" => Meaning::MaybeReadOnly,
         // statement_completion_unknown
         "40003" => Meaning::Lost,
         // PgBouncer answers 08P01 when it gives up on a statement, which the server then commits.
@@ -156,11 +171,15 @@ fn sql_state(code: &str) -> Meaning {
 }
 
 #[cfg(feature = "mysql")]
-fn mysql(number: u16) -> Meaning {
-    match number {
+fn mysql(error: &sqlx::mysql::MySqlDatabaseError) -> Meaning {
+    let names = |option| error.message().contains(option);
+    match error.number() {
         1020 | 1205 | 1213 | 3101 => Meaning::Conflict,
         1040 | 1053 | 1203 | 1226 => Meaning::Transient,
-        1047 | 1290 | 1836 => Meaning::ReadOnly,
+        1047 | 1836 => Meaning::ReadOnly,
+        // Any option that forbids a statement gives this number, as `--secure-file-priv` does. The
+        // message names the option, and that name is not translated.
+        1290 if names("read-only") || names("read_only") => Meaning::ReadOnly,
         // Killed; gone or lost, as proxies say it; closed for being idle.
         1927 | 2006 | 2013 | 4031 => Meaning::Lost,
         _ => Meaning::Refused,

@@ -8,11 +8,19 @@ use super::transaction::{Connection, Work};
 
 pub trait Dialect: sqlx::Database<Connection: Connection<Error = Error>> {
     /// Begins a transaction, none of whose statements may run for longer than `limit`. A shorter
-    /// limit that the user has set stays.
+    /// limit that the user has set stays. It sets `was_read_only` if it learns that on the way.
     fn begin<'c>(
         connection: &'c mut Self::Connection,
         limit: Option<Duration>,
+        was_read_only: &'c mut bool,
     ) -> Work<'c, sqlx::Transaction<'c, Self>, Error>;
+
+    /// After a write was refused and rolled back, finds out whether that was the server's doing
+    /// and not the caller's.
+    fn is_read_only(
+        connection: &mut Self::Connection,
+        was_read_only: bool,
+    ) -> Work<'_, bool, Error>;
 
     /// Makes sure that the transaction is still the one that was begun. A server that has rolled
     /// it back answers COMMIT with a success.
@@ -50,17 +58,39 @@ impl Dialect for sqlx::Postgres {
     fn begin<'c>(
         connection: &'c mut sqlx::PgConnection,
         limit: Option<Duration>,
+        was_read_only: &'c mut bool,
     ) -> Work<'c, sqlx::Transaction<'c, Self>, Error> {
         Box::pin(async move {
             let Some(limit) = limit else { return connection.begin().await };
             // A query that compared the two would keep the body from setting the isolation level.
-            let row = connection.fetch_one("SHOW statement_timeout").await?;
-            let users = crate::options::DurationText::parse(sqlx::Row::try_get(&row, 0)?);
+            let rows =
+                connection.fetch_all("SHOW statement_timeout; SHOW transaction_read_only").await?;
+            let shown = |at: usize| {
+                sqlx::Row::try_get::<&str, _>(rows.get(at).ok_or(Error::RowNotFound)?, 0)
+            };
+            *was_read_only = shown(1)? == "on";
+            let users = crate::options::DurationText::parse(shown(0)?);
             if !users.is_ok_and(|users| users.is_zero() || limit < users) {
                 return connection.begin().await;
             }
             let begin = format!("BEGIN; SET LOCAL statement_timeout = {}", millis(limit));
             connection.begin_with(AssertSqlSafe(begin)).await
+        })
+    }
+
+    fn is_read_only(
+        connection: &mut sqlx::PgConnection,
+        was_read_only: bool,
+    ) -> Work<'_, bool, Error> {
+        // A default that comes from the session, its options or its role is the caller's choice.
+        const QUESTION: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN true \
+            WHEN setting = 'on' THEN source NOT IN ('session', 'client', 'user', 'database user') END \
+            FROM pg_settings WHERE name = 'default_transaction_read_only'";
+        Box::pin(async move {
+            let answer: Option<bool> =
+                sqlx::Row::try_get(&connection.fetch_one(QUESTION).await?, 0)?;
+            // A server that takes writes now may have been promoted since BEGIN.
+            Ok(answer.unwrap_or(was_read_only))
         })
     }
 
@@ -85,6 +115,7 @@ impl Dialect for sqlx::MySql {
     fn begin<'c>(
         connection: &'c mut sqlx::MySqlConnection,
         limit: Option<Duration>,
+        _: &'c mut bool,
     ) -> Work<'c, sqlx::Transaction<'c, Self>, Error> {
         let mut statements = String::from("SAVEPOINT tower_policy");
         if let Some(millis) = limit.map(millis) {
@@ -102,6 +133,11 @@ impl Dialect for sqlx::MySql {
             Self::execute(&mut transaction, statements).await?;
             Ok(transaction)
         })
+    }
+
+    // The error has said so already. A caller's own READ ONLY gives another number, 1792.
+    fn is_read_only(_: &mut sqlx::MySqlConnection, _: bool) -> Work<'_, bool, Error> {
+        Box::pin(async { Ok(true) })
     }
 
     // A savepoint goes with its transaction.

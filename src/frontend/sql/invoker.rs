@@ -45,10 +45,14 @@ where
         }
     }
 
-    /// Only we have seen the pool, and so know why it gave no connection.
+    /// Only we have seen the pool, and so know why it gave no connection. And only we have asked
+    /// the server whether it takes writes.
     fn amend(&self, verdict: Verdict) -> Verdict {
         match self.progress.state() {
             State { is_unreachable: true, .. } => Verdict { health: Health::Bad, ..verdict },
+            State { is_read_only: true, .. } if !verdict.fault => {
+                Verdict { cause: verdict.cause, ..Verdict::fault() }
+            }
             State { queued_for: Duration::MAX, .. } => verdict.neutral(),
             State { .. } => verdict,
         }

@@ -27,11 +27,11 @@ impl<D: Dialect> Begin for &Pool<D> {
         F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
     {
         let connection = progress.note(acquire(self, progress).await)?;
-        let mut lease = Lease { connection, is_clean: false };
+        let mut lease = Lease { connection, is_clean: false, was_read_only: false };
         let result = transact(&mut lease, body, progress).await;
-        if progress.is_read_only(&result) {
+        if progress.may_be_read_only(&result) && lease.is_read_only().await {
+            progress.update(|state| state.is_read_only = true);
             // After a failover, the idle connections lead to the old primary too.
-            lease.is_clean = false;
             for mut idle in (0..self.num_idle()).map_while(|_| self.try_acquire()) {
                 idle.close_on_drop();
             }
@@ -50,7 +50,8 @@ where
 {
     let limit = nesting::deadline().moment().map(|at| at.since(Moment::now()) + GRACE);
     let lift_limit = limit.and(D::LIFT_LIMIT);
-    let mut transaction = progress.note(D::begin(&mut lease.connection, limit).await)?;
+    let begun = D::begin(&mut lease.connection, limit, &mut lease.was_read_only).await;
+    let mut transaction = progress.note(begun)?;
     let ready = async {
         let value = work(&mut *transaction, body).await?;
         let check = lift_limit.into_iter().chain([D::BEFORE_COMMIT]).collect::<Vec<_>>().join("; ");
@@ -79,6 +80,19 @@ where
 struct Lease<D: sqlx::Database> {
     connection: PoolConnection<D>,
     is_clean: bool,
+    /// Whether the connection was seen to take no writes before BEGIN.
+    was_read_only: bool,
+}
+
+impl<D: Dialect> Lease<D> {
+    /// Asks the server whether it takes no writes. Unless it denies that, the connection is closed.
+    async fn is_read_only(&mut self) -> bool {
+        let was_clean = std::mem::take(&mut self.is_clean);
+        let answer = D::is_read_only(&mut self.connection, self.was_read_only).await;
+        let is_read_only = answer.unwrap_or(true);
+        self.is_clean = was_clean && !is_read_only;
+        is_read_only
+    }
 }
 
 impl<D: sqlx::Database> Drop for Lease<D> {

@@ -26,6 +26,8 @@ pub struct State {
     pub is_cut_off: bool,
     /// Whether the pool failed to connect, as against being busy.
     pub is_unreachable: bool,
+    /// Whether the server has turned out to take no writes.
+    pub is_read_only: bool,
     /// How long the attempt waited for a pool that was only busy.
     pub queued_for: Duration,
 }
@@ -55,10 +57,10 @@ impl<E> Progress<'_, E> {
         answer
     }
 
-    /// Whether the attempt has failed because its connection leads to a server that takes no writes.
-    pub fn is_read_only<T>(&self, result: &Result<T, E>) -> bool {
+    /// Whether the attempt may have failed because its server takes no writes.
+    pub fn may_be_read_only<T>(&self, result: &Result<T, E>) -> bool {
         let view = |error| FaultView { inside: Some((self.open)(error)), ..FaultView::NONE };
-        result.as_ref().is_err_and(|error| classify::sql::is_read_only(&view(error)))
+        result.as_ref().is_err_and(|error| classify::sql::may_be_read_only(&view(error)))
     }
 
     /// Asks the enclosing attempts whether COMMIT may be sent.

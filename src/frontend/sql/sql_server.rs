@@ -124,7 +124,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Begin for &SqlServer<S>
             }
             Err(error) => (Err(error), progress.note(client.rollback_transaction().await).is_ok()),
         };
-        if progress.is_read_only(&result) {
+        if progress.may_be_read_only(&result) {
             // After a failover, the idle connections lead to the old primary too.
             self.idle.lock().clear();
         } else if is_clean {
