@@ -2,6 +2,7 @@
 
 use http::HeaderMap;
 
+use super::call::Extras;
 use super::payload::Payload;
 use super::{HttpCall, HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::Deadline;
@@ -11,7 +12,7 @@ use crate::engine::caching::{
 };
 use crate::errors::verdict::Repeat;
 use crate::options::Priority;
-use crate::protocol::{LayerFacts, ServiceId};
+use crate::protocol::{LayerFacts, Replay, ServiceId};
 use crate::telemetry::Side;
 
 /// What a call notes for the cache while it has the whole request.
@@ -131,9 +132,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             deadline: Deadline::NONE,
             priority: Some(priority),
             charge: call.charge.clone(),
-            quota_headers: None,
+            extras: call.redirect_flag().map(Extras::watching),
             route_caches: None,
-            redirected: call.redirected.clone(),
             ..*call
         };
         Self::share(&mut fork);
@@ -153,7 +153,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
 
     fn take_told(call: &mut HttpCall<Req, Res>) -> Option<HeaderMap> {
         call.for_cache.is_for_others = false;
-        call.quota_headers.take().map(|headers| *headers)
+        call.extras.as_mut()?.quota_headers.take()
     }
 
     fn request_headers(call: &HttpCall<Req, Res>) -> Option<&HeaderMap> {

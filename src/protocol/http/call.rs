@@ -19,14 +19,13 @@ use crate::engine::{Deadline, Guards, Protocol, Unidentified};
 use crate::errors::verdict::{Overlap, Repeat, Resend, Verdict};
 use crate::errors::{FaultView, GiveUp};
 use crate::options::{Charge, Per, Priority};
-use crate::protocol::AttemptCount;
 use crate::protocol::redirect::RedirectFlag;
+use crate::protocol::{AttemptCount, Replay};
 use crate::telemetry::Side;
 use crate::util::time::Moment;
 
 /// A body in memory that is longer than this may not have left yet when the connection breaks.
-#[cfg(any(feature = "hyper", feature = "reqwest"))]
-const SOCKET_BUFFER: u64 = 64 * 1024;
+pub(super) const SOCKET_BUFFER: u64 = 64 * 1024;
 
 pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) head: Option<Req::Head>,
@@ -37,8 +36,6 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) repeat: Repeat,
     pub(super) overlap: Overlap,
     pub(super) has_key: bool,
-    /// Only a client's request whose method is not idempotent is watched for redirects.
-    pub(super) redirected: Option<RedirectFlag>,
     /// Whether a `grpc-status` in the answer counts. It does for gRPC-Web too.
     pub(super) expects_grpc_status: bool,
     pub(super) is_grpc: bool,
@@ -51,16 +48,30 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     /// Whether the response goes back to a remote caller, and whether that one is not to retry.
     pub(super) answers_caller: bool,
     pub(super) is_spent: bool,
-    /// What an answer to a give-up is to say of the quota.
-    pub(super) quota_headers: Option<Box<HeaderMap>>,
-    /// The least that the body is known to hold.
+    pub(super) extras: Option<Box<Extras>>,
+    /// Whether the body is known to be longer than a socket's buffer.
     #[cfg_attr(not(any(feature = "hyper", feature = "reqwest")), expect(dead_code))]
-    pub(super) body_length: u64,
+    pub(super) has_long_body: bool,
     #[cfg(feature = "cache")]
     pub(super) for_cache: super::caching::Facts,
     #[cfg(feature = "cache")]
     pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
     pub(super) response: PhantomData<fn() -> Res>,
+}
+
+/// What few calls have. It is boxed to keep every call's future small.
+#[derive(Default)]
+pub(super) struct Extras {
+    /// What an answer to a give-up is to say of the quota.
+    pub(super) quota_headers: Option<HeaderMap>,
+    /// Only a client's request whose method is not idempotent is watched for redirects.
+    pub(super) redirected: Option<RedirectFlag>,
+}
+
+impl Extras {
+    pub(super) fn watching(flag: RedirectFlag) -> Box<Self> {
+        Box::new(Self { quota_headers: None, redirected: Some(flag) })
+    }
 }
 
 impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
@@ -69,7 +80,8 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
         if self.is_spent {
             propagate::forbid_retries(response.headers_mut());
         }
-        if let Some(headers) = &self.quota_headers {
+        if let Some(headers) = self.extras.as_ref().and_then(|extras| extras.quota_headers.as_ref())
+        {
             response.headers_mut().extend(HeaderMap::clone(headers));
         }
         Res::own(response.map(|text| text.map_err(|never| match never {}).boxed_unsync()))
@@ -93,7 +105,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
         match self.payload.buffer().map(|buffer| buffer.progress()) {
             Some((1.., false)) => classify::connection_broke(error),
             Some((length, true)) => was_reset && length > SOCKET_BUFFER,
-            _ => was_reset && self.body_length > SOCKET_BUFFER,
+            _ => was_reset && self.has_long_body,
         }
     }
 
@@ -132,7 +144,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         verdict.echoes_deadline |=
             sent_deadline && verdict.status == Some(StatusCode::GATEWAY_TIMEOUT);
         // What never ran may be the request that followed a redirect, and not ours.
-        let was_redirected = self.redirected.as_ref().is_some_and(RedirectFlag::is_set);
+        let was_redirected = self.redirect_flag().is_some_and(|flag| flag.is_set());
         if was_redirected && error.is_some() && verdict.resend == Resend::Always {
             verdict.resend = Resend::IfRepeatable;
         }
@@ -223,7 +235,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
                 return;
             }
         }
-        self.quota_headers = Some(Box::new(headers));
+        self.extras.get_or_insert_default().quota_headers = Some(headers);
     }
 
     fn spent(&mut self, output: Option<&mut Res::Output>) {

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use http::HeaderMap;
 
+use super::call::{Extras, SOCKET_BUFFER};
 use super::payload::Payload;
 use super::replay_buffer::Allowance;
 use super::{HttpCall, HttpRequest, HttpResponse, address, grpc, propagate};
@@ -30,7 +31,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
 
     #[inline(always)]
     fn open(request: Req, rules: &Rules, facts: LayerFacts) -> Self {
-        let body_length = request.body_length();
+        let has_long_body = request.body_length() > SOCKET_BUFFER;
         #[cfg(feature = "cache")]
         let for_cache = super::caching::Facts::of(&request, &facts);
         let (head, body) = request.split();
@@ -65,7 +66,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             repeat,
             overlap,
             has_key,
-            redirected: may_be_redirected.then(RedirectFlag::default),
             expects_grpc_status,
             is_grpc,
             deadline,
@@ -74,9 +74,9 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             faults_are_errors: facts.marks.faults_are_errors,
             answers_caller: is_route || facts.responds,
             is_spent: false,
-            quota_headers: None,
+            extras: may_be_redirected.then(|| Extras::watching(RedirectFlag::default())),
             charge: facts.marks.charge,
-            body_length,
+            has_long_body,
             #[cfg(feature = "cache")]
             for_cache,
             #[cfg(feature = "cache")]
@@ -117,7 +117,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
 
     #[inline]
     fn redirect_flag(&self) -> Option<RedirectFlag> {
-        self.redirected.clone()
+        self.extras.as_ref()?.redirected.clone()
     }
 }
 
