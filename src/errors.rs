@@ -1,5 +1,6 @@
 //! The ways a policy gives up.
 
+mod as_error;
 mod downcast;
 mod examples;
 mod fault;
@@ -20,11 +21,13 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+pub use as_error::AsError;
+pub(crate) use as_error::ErrorOpener;
 #[cfg(any(feature = "hyper", feature = "reqwest"))]
 pub(crate) use downcast::sources;
 pub(crate) use downcast::{Opener, introduce};
 pub use fault::{Fault, FaultView, TimeoutScope};
-pub(crate) use nested::{Unwrapped, remember, unwrap_nested};
+pub(crate) use nested::{Unwrapped, remember, unwrap_nested, unwrap_own};
 pub use origin::Origin;
 pub use response::GiveUp;
 #[cfg(feature = "axum")]
@@ -39,10 +42,9 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// With the `axum` feature it is a response, so `?` in a handler answers with
 /// [`status`](Self::status) and a problem document that never shows the inner error.
 ///
-/// `E` need not be an [`Error`]. So the message and [`source`](Error::source) come from it if it is a
-/// [`BoxError`], anyhow's, an `io::Error`, text, or the error of a library that has a feature here.
-/// A type of your own is shown in its debug form until some definition names it in
-/// [`look_inside`](crate::Builder::look_inside) or [`classify`](crate::Builder::classify).
+/// Its message and [`source`](Error::source) come from `E`. A service's own error type is shown in its
+/// debug form until some definition names it in [`look_inside`](crate::Builder::look_inside) or
+/// [`classify`](crate::Builder::classify).
 ///
 /// ```
 /// # use tower_policy::PolicyError;

@@ -83,7 +83,7 @@ pub use config::{Config, ConfigError};
 pub use engine::rules::{Builder, IntoPredicate, NextAttempt, Resolve};
 pub use engine::{Attempt, Nesting};
 pub use errors::verdict::{Resend, Verdict};
-pub use errors::{BoxError, Fault, FaultView, GiveUp, Origin, PolicyError, TimeoutScope};
+pub use errors::{AsError, BoxError, Fault, FaultView, GiveUp, Origin, PolicyError, TimeoutScope};
 #[cfg(feature = "admin")]
 pub use frontend::admin::Admin;
 pub use frontend::execute::JobOutcome;
@@ -103,7 +103,7 @@ pub use telemetry::{CircuitState, Event};
 ///
 /// ```
 /// # use tower_policy::{PolicyError, policy};
-/// # struct Order; struct Receipt; struct GatewayError;
+/// # struct Order; struct Receipt; type GatewayError = std::io::Error;
 /// #[policy("payment-gateway")]
 /// async fn charge(order: &Order) -> Result<Receipt, GatewayError> {
 ///     Ok(Receipt)

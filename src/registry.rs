@@ -165,6 +165,9 @@ impl Registry {
     /// kept, and a clone of it runs again at each reload. Layers and handles that
     /// exist already follow.
     ///
+    /// A policy that extends this one inherits its predicates, classifiers and `before_retry`, but
+    /// not its hooks or fallbacks.
+    ///
     /// # Errors
     ///
     /// If the name is empty, an option is out of range, or a strategy is `shared` and there is no
@@ -175,8 +178,8 @@ impl Registry {
         define: impl FnOnce(PolicyBuilder) -> PolicyBuilder + Clone + Send + Sync + 'static,
     ) -> Result<(), ConfigError> {
         let definition: Definition = Arc::new(move |policy| define.clone()(policy));
-        // Other names may start from the default.
-        if canonical(name) == DEFAULT {
+        let is_inherited = self.0.state.lock().settings.is_inherited(name);
+        if is_inherited {
             return self.change(|definitions| definitions.add(name, definition));
         }
         self.change_one(name, definition)

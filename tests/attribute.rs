@@ -68,7 +68,8 @@ impl Account {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
 struct BankError(&'static str);
 
 impl From<PolicyError<Self>> for BankError {

@@ -157,6 +157,11 @@ impl Config {
         node.map(|node| T::deserialize(&node).map_err(ConfigError::without_value)).transpose()
     }
 
+    /// For each policy that extends another, that one. Both are canonical names.
+    pub(crate) fn parents(&self) -> BTreeMap<String, String> {
+        self.section.as_ref().map(policies::parents).unwrap_or_default()
+    }
+
     /// The same configuration, in which each name extends its base unless it extends another.
     pub(crate) fn extended(&self, bases: &[(String, String)]) -> Result<Self, ConfigError> {
         let below = bases.iter().map(|(name, base)| policies::extending(name, base));

@@ -1,5 +1,6 @@
 //! From the merged section to the options of each policy.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -105,6 +106,19 @@ pub fn extending(name: &str, base: &str) -> Result<Node, ConfigError> {
     let place =
         Place { source: "`Registry::extend`".into(), key: sources::SECTION.into(), parent: None };
     Node::new(Raw::nested(path, base.into()), place)
+}
+
+/// For each policy that extends another of the section's, that one. Both are canonical names.
+pub fn parents(section: &Node) -> BTreeMap<String, String> {
+    let named = section.get(POLICIES).and_then(|all| all.table().ok()).into_iter().flatten();
+    let default = section.get(DEFAULT).map(|policy| (DEFAULT, policy));
+    let all: BTreeMap<_, _> =
+        named.map(|(key, policy)| (key.as_str(), policy)).chain(default).collect();
+    let with_parent = all.iter().filter_map(|(key, policy)| {
+        let parent = canonical(&String::deserialize(policy.get(EXTENDS)?).ok()?);
+        (parent != *key && all.contains_key(parent.as_str())).then(|| ((*key).to_owned(), parent))
+    });
+    with_parent.collect()
 }
 
 /// Lays a policy over the one that it extends.

@@ -6,13 +6,15 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::invoker::Reply;
-use super::nesting::{self, Inherited, Scope};
+use super::nesting::{self, Report, Scope};
 use super::rules::Rules;
 use super::{
-    Attempt, Background, BackgroundAttempt, Cancel, Invoker, Launch, OutcomeOf, Protocol, Step,
-    StepContext, result,
+    Attempt, Background, BackgroundAttempt, Cancel, FailureOf, Invoker, Launch, OutcomeOf,
+    Protocol, Step, StepContext, result,
 };
+use crate::errors::Fault;
 use crate::errors::outcome::Outcome;
+use crate::errors::verdict::{Effect, Resend, Verdict};
 use crate::telemetry::Warning;
 
 pin_project! {
@@ -55,10 +57,13 @@ impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
         if is_new && let Err(outcome) = ready!(self.as_mut().poll_ready(call, cx)) {
             return Poll::Ready(outcome);
         }
+        let mut this = self.project();
+        if is_new && let Err(outcome) = begin(this.scope, call) {
+            return Poll::Ready(outcome);
+        }
         // The user's code is about to run, and may take any time.
         call.now = None;
-        let mut this = self.project();
-        let entered = this.scope.enter(inherited(*this.number, call));
+        let entered = this.scope.enter(call.inherited(*this.number), call.history.writes.as_ref());
         if is_new {
             let attempt = Attempt {
                 number: *this.number,
@@ -82,21 +87,21 @@ impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
             None => BackgroundAttempt::poll(this.away, cx),
         };
         drop(entered);
-        let report = this.scope.report(cx.waker());
-        call.history.merge_report(report);
+        let report = read_report(this.scope, call, cx);
         let reply = ready!(polled);
 
         this.here.set(None);
         *this.phase = Phase::Idle;
         let mut outcome = result::classify(reply, *this.number, report, call);
         let Outcome::Failed(failure) = &mut outcome else {
-            call.history.merge_report(this.scope.end());
+            end(this.scope, call);
             return Poll::Ready(outcome);
         };
+        settle_write(this.scope, failure, call);
         if failure.verdict.fault {
             this.scope.revoke(Cancel::Neutral);
         }
-        call.history.merge_report(this.scope.end());
+        end(this.scope, call);
         if result::is_our_timeout(&mut failure.verdict, call) {
             *this.phase = Phase::Overdue;
             return Poll::Pending;
@@ -123,11 +128,14 @@ impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
         // What the total timeout leaves behind may finish. Anything else is told to stop.
         if away.is_some() && call.now() >= call.lane.total_timeout_at {
             away = None;
-            this.scope.release();
+            end(this.scope, call);
         }
         let was_here = this.here.is_some();
-        let report = this.scope.cancel(inherited(*this.number, call), why, || this.here.set(None));
-        call.history.merge_report(report);
+        let entered = this.scope.enter(call.inherited(*this.number), None);
+        nesting::cancelling(why, || this.here.set(None));
+        drop(entered);
+        this.scope.revoke(why);
+        end(this.scope, call);
         if let Some(away) = away {
             away.stop();
         }
@@ -173,10 +181,80 @@ impl<Inv: Invoker> AttemptStep<Inv> {
     }
 }
 
-#[inline(always)]
-fn inherited<Set, Inv: Invoker>(number: u32, call: &StepContext<'_, Set, Inv>) -> Inherited {
-    let is_in_transaction = call.protocol.is_transaction() || nesting::is_in_transaction();
-    Inherited { number, deadline: call.lane.deadline, priority: call.priority(), is_in_transaction }
+/// Tells the enclosing attempts of one that is about to start, or gives the outcome of a write that
+/// they rule out.
+#[inline]
+fn begin<Set, Inv: Invoker>(
+    scope: &mut Scope,
+    call: &mut StepContext<'_, Set, Inv>,
+) -> Result<(), OutcomeOf<Inv>> {
+    if !nesting::is_in_attempt() {
+        return Ok(());
+    }
+    scope.nest();
+    // The call may be using the connection of the transaction around it, so it is not hedged.
+    call.history.has_transaction |= nesting::is_in_transaction();
+    if call.protocol.is_transaction() {
+        nesting::report(Report { has_transaction: true, ..Report::EMPTY });
+    }
+    // A transaction that can no longer commit is no write.
+    if let Effect::Write(id) = call.effect()
+        && !(Inv::SEES_COMMIT && scope.is_revoked())
+        && !scope.begin_write(id)
+    {
+        scope.end();
+        call.history.never_ran += 1;
+        let verdict = Verdict::fault().neutral().resend(Resend::Never);
+        return Err(Outcome::failed(Fault::DuplicateWrite, None, verdict));
+    }
+    Ok(())
+}
+
+#[inline]
+fn read_report<Set, Inv: Invoker>(
+    scope: &Scope,
+    call: &mut StepContext<'_, Set, Inv>,
+    cx: &Context<'_>,
+) -> Report {
+    let waker = call.lane.is_hedged.then(|| cx.waker());
+    let Some((report, writes)) = scope.report(waker) else { return Report::EMPTY };
+    call.history.writes.get_or_insert_with(|| writes.clone());
+    call.history.has_transaction |= report.has_transaction;
+    report
+}
+
+/// Corrects what the enclosing attempts know of this one, by what its failure shows.
+#[cold]
+fn settle_write<Set, Inv: Invoker>(
+    scope: &mut Scope,
+    failure: &FailureOf<Inv>,
+    call: &StepContext<'_, Set, Inv>,
+) {
+    let verdict = &failure.verdict;
+    // A database that answers with the code of a fault has not run the statement, or has undone it.
+    let has_code = call.is_sql() && verdict.cause.is_some();
+    match verdict.resend {
+        _ if !verdict.fault => {}
+        Resend::Always | Resend::AsTransaction => scope.undo_write(),
+        Resend::IfRepeatable if has_code => scope.undo_write(),
+        // Only the error shows that this closure was a write.
+        Resend::IfIdempotent if call.effect() == Effect::Unknown => {
+            scope.begin_write(None);
+        }
+        _ => {}
+    }
+}
+
+#[inline]
+fn end<Set, Inv: Invoker>(scope: &mut Scope, call: &mut StepContext<'_, Set, Inv>) {
+    if Inv::SEES_COMMIT {
+        // If it came as far as COMMIT, that has put a write of its own on record.
+        scope.undo_write();
+    }
+    if let Some((report, loan)) = scope.end() {
+        call.history.has_transaction |= report.has_transaction;
+        call.unreturned_loan = loan;
+    }
 }
 
 #[cold]

@@ -7,12 +7,13 @@ use http::HeaderMap;
 
 use super::{
     Attempts, Cancel, Deadline, FailureOf, Guards, Has, History, Hold, Invoker, OutcomeOf,
-    OutputOf, Plan, Protocol, nesting,
+    OutputOf, Plan, Protocol, Strategy, nesting,
 };
+use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
 use crate::errors::outcome::{Outcome, Refusal};
 use crate::errors::verdict::{Resend, Verdict};
-use crate::errors::{Fault, FaultView, Origin, TimeoutScope, Unwrapped};
+use crate::errors::{self, Fault, FaultView, Origin, TimeoutScope, Unwrapped};
 use crate::options::{Endpoint, Priority};
 use crate::telemetry::{OperationId, Refusals, Reporter};
 use crate::util::time::{Moment, ThreadClock};
@@ -29,6 +30,7 @@ pub struct StepContext<'a, Set, Inv: Invoker> {
     pub history: &'a mut History,
 
     // The rest begins afresh with each poll.
+    pub(super) is_first_poll: bool,
     /// The clock's last reading, until the user's code has had a chance to run.
     pub(super) now: Option<Moment>,
     /// Waits up to this moment are over. It is zero unless the timer has just fired.
@@ -47,6 +49,8 @@ pub struct StepContext<'a, Set, Inv: Invoker> {
     pub guards: Option<Guards>,
     /// A fault in one lane of a hedged call. It is to be recorded only if the whole call fails.
     pub deferred: Option<DeferredFault>,
+    /// The loan of the lane's slot, if an attempt has ended while a call inside it still has that.
+    pub unreturned_loan: Option<Arc<Loan>>,
 }
 
 /// Records a fault with the breaker that admitted the attempt.
@@ -68,14 +72,21 @@ pub struct Lane {
     pub hold: Option<Hold>,
     /// Where the attempt is to go. It takes this as it starts.
     pub endpoint: Option<Endpoint>,
+    /// The bulkhead in which the lane holds a slot.
+    pub bulkhead: Option<Address>,
+    /// The circuit that it is a probe of.
+    pub probed_circuit: Option<Address>,
 }
 
 impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     #[inline]
-    pub fn strategy<S>(&self) -> Option<&'a S>
+    pub fn strategy<S: Strategy>(&self) -> Option<&'a S>
     where
         Set: Has<S>,
     {
+        if self.invoker.is_joined() && !S::APPLIES_WHEN_JOINED {
+            return None;
+        }
         self.plan.strategy()
     }
 
@@ -92,6 +103,20 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     #[inline]
     pub fn priority(&self) -> Priority {
         self.protocol.priority().or(self.rules().priority).unwrap_or_else(nesting::priority)
+    }
+
+    /// What the calls inside attempt `number` take over.
+    #[inline]
+    pub fn inherited(&self, number: u32) -> Inherited {
+        Inherited {
+            number,
+            deadline: self.lane.deadline,
+            priority: self.priority(),
+            is_in_transaction: self.protocol.is_transaction() || nesting::is_in_transaction(),
+            effect: self.protocol.effect(),
+            bulkhead: self.lane.bulkhead,
+            probed_circuit: self.lane.probed_circuit,
+        }
     }
 
     /// Whether attempts run away from the caller's task.
@@ -140,6 +165,11 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
             self.protocol.attach(&mut self.output, guards, times);
         }
         self.output.take()
+    }
+
+    /// Drops all that goes outwards together with an outcome.
+    pub fn discard_outcome(&mut self) {
+        (self.output, self.guards, self.deferred) = (None, None, None);
     }
 
     /// Counts one more attempt, and gives its number.
@@ -212,7 +242,10 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// The dependency's own error, under the wrappers of nested policies and of the user.
     pub fn unwrap_nested<'e>(&self, error: &'e Inv::Error) -> Unwrapped<'e> {
-        self.rules().look_inside(Inv::unwrap_nested(error))
+        self.rules().look_inside(match self.invoker.error_opener() {
+            Some(open) => errors::unwrap_own(error, open),
+            None => Inv::unwrap_nested(error),
+        })
     }
 
     /// A failure as predicates and hooks see it.
@@ -228,7 +261,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Whether it is unknown if a transaction was committed.
     pub fn is_in_doubt(&self) -> bool {
-        self.invoker.is_in_doubt() || self.history.is_in_doubt
+        self.invoker.is_in_doubt() || self.history.has_commit_in_doubt()
     }
 
     /// Whether a fault would go to a fallback.
@@ -267,6 +300,8 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
             Cancel::Timeout { .. } => Verdict::fault(),
             Cancel::Neutral => Verdict::fault().neutral(),
         };
+        // The database goes on with a statement whose caller has left, so this is a lost answer.
+        let verdict = if self.is_sql() { verdict.resend(Resend::IfIdempotent) } else { verdict };
         Outcome::failed(Fault::Timeout { limit, scope }, None, verdict)
     }
 

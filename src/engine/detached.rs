@@ -1,6 +1,6 @@
 //! Runs the rest of a call on a task of its own, so that it can outlive its caller.
 //!
-//! Such a call serves others too. So it has neither the caller's deadline nor its nesting context.
+//! Such a call serves others too, so it does not have the caller's deadline.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -16,9 +16,9 @@ use tracing::Instrument;
 
 use super::caching::Caching;
 use super::future::{CallState, poll_timer};
-use super::nesting::{self, Report};
+
 use super::{
-    CachingOf, Cancel, Deadline, Guards, History, Invoker, OutcomeOf, OutputOf, PlanGuard,
+    CachingOf, Cancel, Deadline, Guards, History, Invoker, Nesting, OutcomeOf, OutputOf, PlanGuard,
     Protocol, Stack, Step, StepContext,
 };
 use crate::errors::outcome::Outcome;
@@ -79,7 +79,9 @@ impl<Inv: Portable> Detached<Inv> {
         let (caller, returned) = oneshot::channel();
         let (steps, alarm, ends) = (Default::default(), Alarm::default(), Some((sequel, caller)));
         let task = Task { steps, state, alarm, ends, unattended: Deadline::NONE };
-        runtime.spawn(task.in_current_span());
+        let nesting =
+            Nesting::shared(priority, call.history.writes.get_or_insert_default().clone());
+        runtime.spawn(nesting.scope(task).in_current_span());
         Ok(Self(returned))
     }
 }
@@ -97,8 +99,7 @@ impl<Inv: Invoker> Detached<Inv> {
         };
         let Returned { mut outcome, output, guards, told, history } =
             returned.unwrap_or_else(|panic| resume_unwind(panic));
-        let History { is_in_doubt, has_transaction, .. } = history;
-        nesting::report(Report { is_in_doubt, has_transaction, ..Report::EMPTY });
+
         *call.history = History { started: call.history.started, ..history };
         (call.output, call.guards) = (output, guards);
         call.tell_caller(Some(&mut outcome), told);

@@ -3,7 +3,7 @@
 use super::nesting::{self, Ended, Report};
 use super::{FailureOf, Invoker, OutcomeOf, OutputOf, Protocol, StepContext};
 use crate::errors::outcome::{Exhausted, Outcome};
-use crate::errors::verdict::{Health, Overlap, Resend};
+use crate::errors::verdict::{Effect, Health, Overlap, Resend};
 use crate::errors::{self, Fault, GiveUp, Kind, PolicyError};
 use crate::telemetry::Ending;
 
@@ -33,10 +33,12 @@ impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
             (Some(Exhausted::Hedges(_)), _) => gave_up(Kind::HedgingExhausted, verdict.retry_after),
             (None, Some(give_up)) => give_up.into(),
             _ if timed_out => gave_up(Kind::Timeout, None),
-            // A single layer does not know what the layers around it count.
-            _ if verdict.fault && verdict.health == Health::Neutral && !standalone => {
-                Ended::Blameless
-            }
+            _ if verdict.fault => Ended::Failed {
+                // A single layer does not know what the layers around it count.
+                is_neutral: verdict.health == Health::Neutral && !standalone,
+                is_final: verdict.resend == Resend::Never,
+                wait: verdict.retry_after.into(),
+            },
             _ => Ended::Answered,
         }
     }
@@ -47,10 +49,10 @@ impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
 pub fn report_outwards<Set, Inv: Invoker>(last: Option<Ended>, call: &StepContext<'_, Set, Inv>) {
     if nesting::is_in_attempt() {
         // A single layer cannot know which errors the layers around it classify as never sent.
-        let may_have_written = call.history.attempts > call.history.never_ran
+        let has_run_unsafe_call = call.history.attempts > call.history.never_ran
             && call.protocol.overlap() != Overlap::Safe
             && !call.rules().identity.is_standalone();
-        nesting::report(Report { last, may_have_written, ..Report::EMPTY });
+        nesting::report(Report { last, has_run_unsafe_call, ..Report::EMPTY });
     }
 }
 
@@ -98,11 +100,15 @@ pub fn conclude<Set, Inv: Invoker>(
     (result, ending)
 }
 
-/// Whether this policy, a nested one or a server further on has had its tries at this failure.
+/// Whether a remote caller is not to try again: this policy, a nested one or a server further on
+/// has had its tries, or another would repeat a write.
 fn is_spent<Set, Inv: Invoker>(failure: &FailureOf<Inv>, call: &StepContext<'_, Set, Inv>) -> bool {
     let elsewhere = match failure.verdict.nested {
         Some(nested) => matches!(nested.kind, Kind::RetryExhausted | Kind::HedgingExhausted),
         None => failure.verdict.resend == Resend::Never,
     };
-    failure.verdict.fault && (call.history.attempts > 1 || elsewhere || call.is_in_doubt())
+    let has_tried = call.history.attempts > 1 || failure.exhausted.is_some();
+    // Only the caller of a POST knows that it has asked for a write.
+    let hides_write = call.has_written() && !matches!(call.effect(), Effect::Write(_));
+    failure.verdict.fault && (has_tried || elsewhere || hides_write || call.is_in_doubt())
 }

@@ -56,6 +56,7 @@ impl<Set, Inv: Invoker> CallState<Set, Inv> {
             invoker: &mut self.invoker,
             protocol: &mut self.protocol,
             history: &mut self.history,
+            is_first_poll: false,
             now: None,
             due: Moment::default(),
             wake_at: Moment::NEVER,
@@ -65,11 +66,14 @@ impl<Set, Inv: Invoker> CallState<Set, Inv> {
                 is_hedged: false,
                 hold: None,
                 endpoint: None,
+                bulkhead: None,
+                probed_circuit: None,
             },
             output: None,
             took: None,
             guards: None,
             deferred: None,
+            unreturned_loan: None,
         }
     }
 }
@@ -172,7 +176,7 @@ impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
         let mut call = this.state.lend();
         match this.stage {
             Stage::Unpolled => {
-                *this.stage = Stage::Running;
+                (*this.stage, call.is_first_poll) = (Stage::Running, true);
                 call.history.started = call.now();
                 call.history.last_launch = call.history.started;
             }

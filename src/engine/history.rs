@@ -1,6 +1,8 @@
 //! What a call's attempts have come to so far.
 
-use super::nesting::{Ended, Report};
+use std::sync::Arc;
+
+use super::nesting::{Ended, Writes};
 use super::{EndpointId, Tried};
 use crate::util::time::Moment;
 
@@ -30,10 +32,13 @@ pub struct History {
     pub awaits_permit: bool,
     /// Whether the call has earned its share of the retry budget.
     pub has_earned: bool,
-    /// Whether a COMMIT in some attempt went unanswered.
+    /// Whether some attempt's error has told of a COMMIT that went unanswered.
     pub is_in_doubt: bool,
     /// Whether some attempt has begun a transaction.
     pub has_transaction: bool,
+    /// Set once a policy has been called inside some attempt.
+    pub writes: Option<Arc<Writes>>,
+
     /// How the call would have ended, once a fallback has taken over.
     pub before_fallback: Option<Ended>,
     /// Where its first attempt went, and where all of them did once that is more.
@@ -68,12 +73,8 @@ impl History {
         tried
     }
 
-    /// Takes note of what has happened inside an attempt.
-    #[inline]
-    pub fn merge_report(&mut self, report: Report) {
-        self.has_transaction |= report.has_transaction;
-        if report.is_in_doubt {
-            (self.is_in_doubt, self.not_before) = (true, Moment::NEVER);
-        }
+    /// Whether a COMMIT inside some attempt is unanswered.
+    pub fn has_commit_in_doubt(&self) -> bool {
+        self.is_in_doubt || self.writes.as_ref().is_some_and(|writes| writes.is_in_doubt())
     }
 }

@@ -17,7 +17,7 @@ pin_project! {
     pub struct InheritedStep<Inner> {
         #[pin]
         inner: Inner,
-        has_begun: bool,
+
         // A timeout that leaves a tenth of the time for the fallback.
         early: Option<Box<Deadline>>,
     }
@@ -30,7 +30,7 @@ impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for InheritedStep<
         cx: &mut Context<'_>,
     ) -> Poll<OutcomeOf<Inv>> {
         let this = self.as_mut().project();
-        if !*this.has_begun {
+        if std::mem::take(&mut call.is_first_poll) {
             let inherited = call.lane.deadline.min(call.protocol.deadline());
             if !inherited.is_none() {
                 if call.now() >= call.lane.deadline.at() {
@@ -41,14 +41,12 @@ impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for InheritedStep<
                     *this.early = Some(Box::new(inherited.earlier_by(remaining / 10)));
                 }
             }
-            *this.has_begun = true;
         }
         let early = this.early.as_deref().copied();
         if let Some(early) = early {
             call.lane.deadline = call.lane.deadline.min(early);
         }
         if let Poll::Ready(outcome) = this.inner.poll(call, cx) {
-            *this.has_begun = false;
             if early.is_some() {
                 *this.early = None;
             }
@@ -66,7 +64,7 @@ impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for InheritedStep<
     #[cold]
     fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
         let this = self.project();
-        (*this.has_begun, *this.early) = (false, None);
+        *this.early = None;
         this.inner.cancel(call, why)
     }
 }

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::nesting::{self, Inherited};
 use super::{Background, BackgroundAttempt, Deadline, FailureOf, Guards, StepContext};
 use crate::engine::rules::Rules;
-use crate::errors::verdict::{Overlap, Repeat, Verdict};
-use crate::errors::{self, BoxError, FaultView, Unwrapped};
+use crate::errors::verdict::{Effect, Overlap, Repeat, Verdict};
+use crate::errors::{self, BoxError, ErrorOpener, FaultView, Unwrapped};
 use crate::options::{Charge, Endpoint, Per, Priority};
 use crate::telemetry::Side;
 use crate::util::time::{Moment, ThreadClock};
@@ -92,6 +92,19 @@ pub trait Invoker: Sized {
     const ATTEMPTS: Attempts = Attempts::SideBySide;
     /// Whether `endpoints` applies. If not, its calls pass that strategy by.
     const HAS_ENDPOINTS: bool = true;
+    /// Whether it sends COMMIT itself, and so knows that nothing has taken effect before that.
+    const SEES_COMMIT: bool = false;
+
+    /// Whether it is a part of a transaction that another call owns.
+    #[inline]
+    fn is_joined(&self) -> bool {
+        false
+    }
+
+    /// The way to the sources of a closure's error. A service's error type gives none.
+    fn error_opener(&self) -> Option<ErrorOpener<Self::Error>> {
+        None
+    }
 
     /// The clock of a call that waits by parking its thread.
     #[inline]
@@ -116,9 +129,9 @@ pub trait Invoker: Sized {
         errors::unwrap_nested(error)
     }
 
-    /// The verdict on an error that no classifier knows.
-    fn presume(&self) -> Verdict {
-        Verdict::fault()
+    /// Its own verdict on an error that no classifier knows.
+    fn presume(&self) -> Option<Verdict> {
+        None
     }
 
     /// Amends a built-in verdict with what only the invoker knows.
@@ -183,6 +196,8 @@ pub enum Unidentified {
 /// What kind of call this is, such as HTTP or opaque. It holds one call's request, and knows how to
 /// classify an answer and whether the request may go again.
 pub trait Protocol: Sized {
+    /// Whether nothing is known of the request, so that it may be SQL.
+    const IS_OPAQUE: bool = true;
     /// What an attempt returns.
     type Reply: 'static;
     /// What the caller gets.
@@ -209,6 +224,8 @@ pub trait Protocol: Sized {
     fn repeat(&self) -> Repeat;
 
     fn overlap(&self) -> Overlap;
+
+    fn effect(&self) -> Effect;
 
     #[inline]
     fn is_transaction(&self) -> bool {

@@ -51,7 +51,7 @@ pub use invoker::{Attempt, Attempts, Invoker, Launch, Protocol, Unidentified};
 pub use needs::{Needs, Resending};
 pub use nesting::Nesting;
 pub use plan::{Has, Plan, PlanGuard, Stack, Strategy};
-pub use resend::OVER_BUDGET;
+pub use resend::{Denial, OVER_BUDGET};
 pub use step::Step;
 pub use threads::Threads;
 pub use tried::{EndpointId, Tried};

@@ -15,8 +15,7 @@ pub struct Needs {
     pub attempt_times: bool,
     /// Run attempts in the background, so that they can outlive their call.
     pub background: bool,
-    /// Warn of errors that no classifier knows, which `by_cause` cannot tell apart.
-    pub causes: bool,
+
     /// The terms of every further attempt, whichever strategy makes it.
     pub resending: Option<Resending>,
     /// Have these counters begin at 0.
@@ -42,7 +41,7 @@ impl Needs {
             blame: self.blame || other.blame,
             attempt_times: self.attempt_times || other.attempt_times,
             background: self.background || other.background,
-            causes: self.causes || other.causes,
+
             resending: self.resending.or(other.resending),
             counters: [self.counters, other.counters].concat(),
         }

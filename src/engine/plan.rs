@@ -42,6 +42,8 @@ pub trait Has<S>: Stack {
 pub trait Strategy: Send + Sync + Sized + 'static {
     /// What errors and metrics call it when it is a layer of its own.
     const NAME: &'static str;
+    /// Whether it applies to a joined transaction, which its owner's policy has admitted already.
+    const APPLIES_WHEN_JOINED: bool = false;
     type Options: Check;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>>: Step<Set, Inv>;
 

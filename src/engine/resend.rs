@@ -4,14 +4,22 @@ use std::time::Duration;
 
 use super::keyed::Key;
 use super::rules::Budget;
-use super::{Attempts, FailureOf, Invoker, Protocol, StepContext, nesting};
-use crate::telemetry::{Metric, event};
+use super::{Attempts, FailureOf, Invoker, Protocol, StepContext, classify, nesting};
+use crate::errors::verdict::{Effect, Overlap, Repeat, Resend};
+use crate::telemetry::{Metric, Warning, event};
 use crate::util::time::Moment;
 
 pub static OVER_BUDGET: Metric = Metric::new(
     "resilience_retry_budget_rejections_total",
     "Retries and hedges that the budget denied.",
 );
+
+/// Why there is no further attempt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Denial {
+    OverBudget,
+    CannotReplay,
+}
 
 impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     /// The retry budget, and this call's account in it.
@@ -31,12 +39,75 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         }
     }
 
+    /// Whether the call is known to run SQL, by its error type, its policy or its mark.
+    pub fn is_sql(&self) -> bool {
+        Inv::Protocol::IS_OPAQUE
+            && (classify::is_driver_error::<Inv::Error>()
+                || self.protocol.is_transaction()
+                || self.rules().sql.is_set())
+    }
+
+    /// What an attempt may do.
+    pub fn effect(&self) -> Effect {
+        match self.protocol.effect() {
+            Effect::Unknown if self.is_sql() => Effect::Write(None),
+            effect => effect,
+        }
+    }
+
+    /// How safe the call is to run twice at once, after all that its attempts have done so far.
+    #[inline]
+    pub fn overlap(&self) -> Overlap {
+        match self.protocol.overlap() {
+            _ if self.history.has_transaction || self.has_written() => Overlap::Never,
+            Overlap::Marked if self.is_sql() => Overlap::Never,
+            overlap => overlap,
+        }
+    }
+
+    /// The number of the attempt inside which a write is under way or may have taken effect.
+    #[inline]
+    pub fn writer(&self) -> Option<u32> {
+        self.history.writes.as_ref()?.writer()
+    }
+
+    #[inline]
+    pub fn has_written(&self) -> bool {
+        self.writer().is_some()
+    }
+
+    /// Whether the fault's verdict lets this call go again.
+    pub fn allows(&self, resend: Resend) -> bool {
+        let repeat = if Inv::SEES_COMMIT { Repeat::Idempotent } else { self.protocol.repeat() };
+        resend.allows(repeat, self.protocol.is_transaction())
+    }
+
+    /// Whether this is a fault that the user wants another attempt for.
+    pub fn wants_retry(&self, failure: &FailureOf<Inv>) -> bool {
+        let is_closure = self.invoker.error_opener().is_some();
+        failure.verdict.fault
+            && !self.is_in_doubt()
+            && self.rules().retries(&self.view(failure), is_closure)
+    }
+
     /// Whether this is a fault after which the call may be sent again, by a retry or a hedge.
     pub fn may_resend(&self, failure: &FailureOf<Inv>) -> bool {
-        failure.verdict.fault
-            && failure.verdict.resend.allows(self.protocol.repeat(), self.protocol.is_transaction())
-            && !self.is_in_doubt()
-            && self.rules().retries(&self.view(failure))
+        let resend = failure.verdict.resend;
+        let is_allowed = self.allows(resend);
+        let is_lost_answer = !is_allowed && resend == Resend::IfIdempotent;
+        if !(is_allowed || is_lost_answer) || !self.wants_retry(failure) {
+            return false;
+        }
+        if is_lost_answer || self.has_written() {
+            let message = format_args!(
+                "a fault was not retried, because a write in the attempt may have taken effect: a \
+                 POST, a PATCH or SQL. If that only reads, or is safe to repeat, mark it: \
+                 `client.idempotent().send(…)` or `policy.idempotent().execute(…)`"
+            );
+            self.rules().identity.warn_once(Warning::Write, message);
+            return false;
+        }
+        true
     }
 
     /// When the next attempt may start, after `wait` or the longer one that the server asked for.
@@ -48,7 +119,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Takes another attempt from the budget and gets the request ready for it, or reports why
     /// not. `overlap` says that it will run beside others.
-    pub fn prepare_another(&mut self, overlap: bool) -> bool {
+    pub fn prepare_another(&mut self, overlap: bool) -> Result<(), Denial> {
         let is_paid = self.budget().is_none_or(|(budget, key)| budget.spend(key, self.now()));
         let mut is_free = false;
         if let Some(tried) = &mut self.history.tried {
@@ -58,13 +129,13 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         if !is_paid && !is_free {
             self.reporter().count(&OVER_BUDGET);
             event!(debug, self.reporter(), "not sent again: the retry budget is spent");
-            return false;
+            return Err(Denial::OverBudget);
         }
-        let is_ready = self.rewind(overlap);
-        if !is_ready {
+        if !self.rewind(overlap) {
             self.refund();
+            return Err(Denial::CannotReplay);
         }
-        is_ready
+        Ok(())
     }
 
     /// Says that an attempt which was [prepared](Self::prepare_another) will not be made.

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::invoker::Reply;
 use super::nesting::{self, Ended, Report};
-use super::{Invoker, OutcomeOf, Protocol, StepContext};
+use super::{Attempts, Invoker, OutcomeOf, Protocol, StepContext};
 use crate::engine::classify;
-use crate::engine::rules::Rules;
+
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::{Health, Resend, Verdict};
-use crate::errors::{Fault, Kind};
+use crate::errors::{self, Fault, FaultView, Kind};
 use crate::telemetry::OperationId;
 use crate::util::time::Moment;
 
@@ -37,6 +37,9 @@ pub fn classify<Set, Inv: Invoker>(
     }
     let verdict =
         match (rules.classify_value(&reply), call.protocol.classify(&reply, number, rules)) {
+            // A nested give-up stays one, whatever the user's classifier says.
+            (_, Some(ours)) if ours.nested.is_some() => ours,
+            (Some(users), _) if !users.fault => return call.succeed(Inv::Protocol::accept(reply)),
             (Some(users), Some(ours)) => overrule(ours, users),
             (Some(verdict), None) => verdict,
             (None, Some(verdict)) if verdict.fault => verdict,
@@ -49,16 +52,13 @@ pub fn classify<Set, Inv: Invoker>(
         (None, Some(status)) => Fault::Status { status, retry_after: verdict.retry_after },
         (None, None) => Fault::Value,
     };
-    let verdict = apply_nested_report(nested, call.protocol.amend(verdict, None), rules);
+    let verdict = apply_nested_report(nested, call.protocol.amend(verdict, None), call);
     Outcome::failed(fault, Some(Inv::Protocol::accept(reply)), verdict)
 }
 
-/// The user's verdict on a response, with what its server has said. A nested give-up stays one.
+/// The user's verdict on a response, with what its server has said.
 #[cold]
 fn overrule(ours: Verdict, users: Verdict) -> Verdict {
-    if ours.nested.is_some() {
-        return ours;
-    }
     let is_forbidden = ours.fault && ours.resend == Resend::Never;
     Verdict {
         status: ours.status,
@@ -76,26 +76,40 @@ fn failed<Set, Inv: Invoker>(
     nested: Report,
     call: &StepContext<'_, Set, Inv>,
 ) -> OutcomeOf<Inv> {
+    if let Some(open) = call.invoker.error_opener() {
+        errors::introduce(open);
+    }
     let (unwrapped, rules) = (call.unwrap_nested(&error), call.rules());
     let is_in_doubt = unwrapped.give_up.is_some_and(|give_up| give_up.kind == Kind::CommitUnknown);
     let verdict = match rules.classify(&unwrapped.fault) {
         Some(users) if !is_in_doubt => users,
         _ => {
-            let ours = classify::error(unwrapped, rules).unwrap_or_else(|| {
-                if nested.last.and_then(Ended::give_up).is_none() {
-                    rules.warn_unknown::<Inv::Error>(&unwrapped.fault);
-                }
-                Verdict { retry_after: unwrapped.retry_after, ..call.invoker.presume() }
+            let ours = classify::error(unwrapped, rules).unwrap_or_else(|| Verdict {
+                retry_after: unwrapped.retry_after,
+                ..presume(&unwrapped.fault, nested, call)
             });
-            apply_nested_report(
-                nested,
-                classify::excuse(call.invoker.amend(ours), &unwrapped.fault),
-                rules,
-            )
+            let ours = classify::excuse(call.invoker.amend(ours), &unwrapped.fault);
+            apply_nested_report(nested, ours, call)
         }
     };
     let verdict = call.protocol.amend(verdict, Some(&unwrapped.fault));
     Outcome::failed(Fault::Error(error), None, verdict)
+}
+
+/// The verdict on an error that no classifier knows.
+fn presume<Set, Inv: Invoker>(
+    fault: &FaultView<'_>,
+    nested: Report,
+    call: &StepContext<'_, Set, Inv>,
+) -> Verdict {
+    let follows_give_up = nested.last.and_then(Ended::give_up).is_some();
+    match call.invoker.presume() {
+        Some(verdict) => verdict,
+        None if call.is_sql() && !follows_give_up => {
+            classify::unknown_sql_error(fault, std::any::type_name::<Inv::Error>(), call.rules())
+        }
+        None => Verdict::fault(),
+    }
 }
 
 /// The outcome of an attempt whose service failed in `poll_ready`, so that nothing was sent.
@@ -114,7 +128,11 @@ pub fn never_ready<Set, Inv: Invoker>(
 
 /// Amends a verdict with what the policy calls inside the attempt have reported.
 #[cold]
-fn apply_nested_report(nested: Report, mut verdict: Verdict, rules: &Rules) -> Verdict {
+fn apply_nested_report<Set, Inv: Invoker>(
+    nested: Report,
+    mut verdict: Verdict,
+    call: &StepContext<'_, Set, Inv>,
+) -> Verdict {
     if !verdict.is_failure() {
         return verdict;
     }
@@ -122,14 +140,23 @@ fn apply_nested_report(nested: Report, mut verdict: Verdict, rules: &Rules) -> V
     if verdict.nested.is_some() {
         return verdict;
     }
-    if nested.may_have_written && verdict.resend == Resend::Always {
+    if nested.has_run_unsafe_call && verdict.resend == Resend::Always {
         verdict.resend = Resend::IfRepeatable;
     }
-    match (nested.last, nested.last.and_then(Ended::give_up)) {
-        (_, Some(give_up)) => classify::nested(give_up, verdict, rules),
-        (Some(Ended::Blameless), _) => verdict.neutral(),
-        _ => verdict,
+    if let Some(give_up) = nested.last.and_then(Ended::give_up) {
+        return classify::nested(give_up, verdict, call.rules());
     }
+    if let Some(Ended::Failed { is_neutral, is_final, wait }) = nested.last {
+        verdict.retry_after = verdict.retry_after.max(wait.get());
+        if is_neutral {
+            verdict.health = Health::Neutral;
+        }
+        // A job comes back much later, when the server may well think otherwise.
+        if is_final && Inv::ATTEMPTS != Attempts::One {
+            verdict.resend = Resend::Never;
+        }
+    }
+    verdict
 }
 
 /// Notes what a failed attempt means for the call's other attempts.
@@ -140,11 +167,10 @@ pub fn update_history<Set, Inv: Invoker>(
 ) {
     // The error may have come from a task that no nesting context reaches.
     if verdict.nested.is_some_and(|give_up| give_up.kind == Kind::CommitUnknown) {
-        let doubt = Report { is_in_doubt: true, ..Report::EMPTY };
-        call.history.merge_report(doubt);
-        nesting::report(doubt);
+        call.history.is_in_doubt = true;
+        nesting::report_doubt();
     }
-    if call.history.is_in_doubt && !call.invoker.is_in_doubt() {
+    if call.history.has_commit_in_doubt() && !call.invoker.is_in_doubt() {
         (verdict.health, verdict.resend) = (Health::Neutral, Resend::Never);
     }
     if !verdict.fault {

@@ -81,14 +81,17 @@ fn next<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static
 /// The way into an error whose type this crate does not know.
 pub type Opener = Arc<dyn Fn(&dyn Any) -> Option<&(dyn Error + 'static)> + Send + Sync>;
 
-/// The user's own error types that some definition has shown to be errors. A `PolicyError<E>`
-/// asks only `Debug` of `E`, so it has no other way to reach the message.
+/// The user's own error types that a call or a definition has shown to be errors. A
+/// `PolicyError<E>` asks only `Debug` of `E`, so it has no other way to reach the message.
 static INTRODUCED: RwLock<Vec<(TypeId, Opener)>> = RwLock::new(Vec::new());
 
-pub fn introduce<E: 'static>(open: Opener) {
-    let mut all = INTRODUCED.write();
-    if all.iter().all(|(id, _)| *id != TypeId::of::<E>()) {
-        all.push((TypeId::of::<E>(), open));
+pub fn introduce<E: 'static>(
+    open: impl Fn(&E) -> Option<&(dyn Error + 'static)> + Send + Sync + 'static,
+) {
+    let is_known = INTRODUCED.read().iter().any(|(id, _)| *id == TypeId::of::<E>());
+    if !is_known {
+        let open: Opener = Arc::new(move |error| open(error.downcast_ref()?));
+        INTRODUCED.write().push((TypeId::of::<E>(), open));
     }
 }
 

@@ -45,6 +45,9 @@ pub enum Fault<E> {
     /// The call waited in the [cache](crate::layers::CacheOptions) for another with the same key,
     /// and that one failed with an error, which only its own caller gets.
     Shared,
+    /// The call was a write, and was not sent: another attempt of the call around it, such as a
+    /// hedge, has written already.
+    DuplicateWrite,
 }
 
 /// What a timeout limits.
@@ -78,6 +81,7 @@ impl<E> Fault<E> {
             Self::Value => Ok(Fault::Value),
             Self::Injected => Ok(Fault::Injected),
             Self::Shared => Ok(Fault::Shared),
+            Self::DuplicateWrite => Ok(Fault::DuplicateWrite),
         }
     }
 
@@ -91,6 +95,7 @@ impl<E> Fault<E> {
             Self::Grpc { code } => Fault::Grpc { code },
             Self::Value => Fault::Value,
             Self::Injected => Fault::Injected,
+            Self::DuplicateWrite => Fault::DuplicateWrite,
         }
     }
 
@@ -104,7 +109,7 @@ impl<E> Fault<E> {
             Self::Status { status, .. } => FaultView { status: Some(*status), ..FaultView::NONE },
             Self::Grpc { code } => FaultView::grpc(*code),
             Self::Timeout { .. } => FaultView::TIMEOUT,
-            Self::Value | Self::Injected | Self::Shared => FaultView::NONE,
+            Self::Value | Self::Injected | Self::Shared | Self::DuplicateWrite => FaultView::NONE,
         }
     }
 }
@@ -122,6 +127,7 @@ impl<E: fmt::Debug + 'static> fmt::Display for Fault<E> {
             Self::Value => f.write_str("the value returned counts as a fault"),
             Self::Injected => f.write_str("chaos injected a fault"),
             Self::Shared => f.write_str("the call that this one waited for has failed"),
+            Self::DuplicateWrite => f.write_str("not sent, since another attempt has written"),
         }
     }
 }
@@ -169,8 +175,7 @@ impl<'a> FaultView<'a> {
         Self { grpc: Some(code), ..Self::NONE }
     }
 
-    /// The dependency's error as an `E`. It is also found inside a `BoxError`, and among the
-    /// sources of one or of a client library's error.
+    /// The dependency's error as an `E`, or an `E` among its sources.
     pub fn error<E: Error + 'static>(&self) -> Option<&'a E> {
         self.downcast_ref().or_else(|| downcast::find(self.as_error()?))
     }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::downcast::known_errors;
-use super::{BoxError, FaultView, GiveUp, PolicyError};
+use super::downcast::{self, known_errors};
+use super::{BoxError, ErrorOpener, FaultView, GiveUp, PolicyError};
 
 /// An error with this crate's wrappers taken off.
 #[derive(Clone, Copy)]
@@ -50,6 +50,12 @@ pub fn unwrap_nested(error: &dyn Any) -> Unwrapped<'_> {
     FaultView::of(error).unwrap_nested()
 }
 
+/// The same, for a closure's error.
+pub fn unwrap_own<E: 'static>(error: &E, open: ErrorOpener<E>) -> Unwrapped<'_> {
+    let inside = downcast::as_error(error).or_else(|| open(error));
+    FaultView { inside, ..FaultView::of(error) }.unwrap_nested()
+}
+
 impl<'a> FaultView<'a> {
     pub(crate) fn unwrap_nested(self) -> Unwrapped<'a> {
         if let Some(nested) = self.error.and_then(|error| unwrapper(error.type_id())?(error)) {
@@ -73,9 +79,10 @@ impl<'a> FaultView<'a> {
 
 impl<E: 'static> PolicyError<E> {
     pub(crate) fn unwrap_nested(&self) -> Unwrapped<'_> {
+        let open: ErrorOpener<E> = |error| downcast::as_shown_error(error);
         let fault = match (self, self.fault()) {
-            (Self::Inner(error), _) => return unwrap_nested(error),
-            (_, Some(fault)) => fault.view(|error| unwrap_nested(error).fault),
+            (Self::Inner(error), _) => return unwrap_own(error, open),
+            (_, Some(fault)) => fault.view(|error| unwrap_own(error, open).fault),
             (Self::Timeout { .. }, None) => FaultView::TIMEOUT,
             (_, None) => FaultView::NONE,
         };

@@ -1,6 +1,7 @@
 //! What an attempt's result means.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -82,6 +83,19 @@ pub enum Overlap {
     Safe,
 }
 
+/// What a call does, as far as the policies around it and inside it are concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The user has marked it as safe to repeat, with all that is inside it.
+    Idempotent,
+    /// It is not known to be a write, but a call inside it may be one.
+    Unknown,
+    Write(Option<WriteId>),
+}
+
+/// Is the same at every layer that one request passes through.
+pub type WriteId = NonZeroU32;
+
 /// What the user has declared of the calls through one handle.
 #[derive(Clone, Debug, Default)]
 pub struct Marks {
@@ -96,6 +110,11 @@ pub struct Marks {
 
 /// What the marks say of a call of which nothing else is known.
 impl Marks {
+    #[inline]
+    pub fn effect(&self) -> Effect {
+        if self.is_idempotent { Effect::Idempotent } else { Effect::Unknown }
+    }
+
     pub fn repeat(&self) -> Repeat {
         if self.is_idempotent { Repeat::Idempotent } else { Repeat::Repeatable }
     }
@@ -128,7 +147,8 @@ impl Verdict {
         Self { fault: true, health: Health::Bad, resend: Resend::IfRepeatable, ..Self::pass() }
     }
 
-    /// No fault: it goes to the caller untouched, and the breaker neither counts it nor resets.
+    /// No fault: it goes to the caller untouched. An `Ok` value or a response is then a success. An
+    /// error is neutral, so the breaker neither counts it nor resets.
     pub fn pass() -> Self {
         Self {
             fault: false,

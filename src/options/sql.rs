@@ -20,6 +20,17 @@ options! {
     }
 }
 
+impl SqlOptions {
+    /// Whether any key is set, as in the `sql` preset. The policy is then one for a database.
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        self.conflict_retries.is_some()
+            || self.conflict_delay.is_some()
+            || !self.transient_codes.is_empty()
+            || !self.transaction_codes.is_empty()
+    }
+}
+
 impl Check for SqlOptions {
     fn check(&self) -> Result<(), InvalidOption> {
         wait("conflict_delay", self.conflict_delay.unwrap_or_default())?;

@@ -11,7 +11,7 @@ use http::HeaderMap;
 use crate::engine::caching::{Answer, Caching, Question, Replayed, Stale};
 use crate::engine::rules::Rules;
 use crate::engine::{Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Marks, Overlap, Repeat, Verdict};
+use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Verdict};
 use crate::options::{Charge, Per, Priority};
 use crate::util::time::Moment;
 
@@ -70,6 +70,11 @@ impl<T: Clone + Send + Sync + 'static> Protocol for KeyedCall<T> {
 
     fn overlap(&self) -> Overlap {
         self.marks.overlap()
+    }
+
+    #[inline]
+    fn effect(&self) -> Effect {
+        self.marks.effect()
     }
 
     fn is_transaction(&self) -> bool {

@@ -8,7 +8,7 @@ use http::HeaderMap;
 
 use crate::engine::rules::Rules;
 use crate::engine::{Attempt, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Marks, Overlap, Repeat, Verdict};
+use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Verdict};
 use crate::options::{Charge, Per, Priority};
 use crate::protocol::http::as_response;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay};
@@ -52,6 +52,11 @@ impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
     #[inline]
     fn overlap(&self) -> Overlap {
         self.marks.overlap()
+    }
+
+    #[inline]
+    fn effect(&self) -> Effect {
+        self.marks.effect()
     }
 
     #[inline]

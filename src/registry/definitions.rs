@@ -1,6 +1,7 @@
 //! What the configuration and the code say of each name, and what that adds up to.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::Arc;
 
 use crate::config::{Config, ConfigError, DEFAULT, Routes};
@@ -98,6 +99,8 @@ pub fn run(
 pub struct Settings {
     /// The name's spelling and its checked settings, by canonical name.
     policies: BTreeMap<String, (String, PolicyBuilder)>,
+    /// The policy that each one extends, unless that is a preset.
+    parents: BTreeMap<String, String>,
     pub routes: Arc<Routes>,
     pub fleet: Option<Fleet>,
     pub drain: Arc<Drain>,
@@ -109,7 +112,12 @@ impl From<&Config> for Settings {
             (canonical(name), (name.to_owned(), PolicyBuilder::new(options.clone())))
         };
         let policies = config.policies().map(entry).collect();
-        Self { policies, routes: config.routes.clone(), ..Self::default() }
+        Self {
+            policies,
+            parents: config.parents(),
+            routes: config.routes.clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -121,8 +129,33 @@ impl Settings {
         (policy.unwrap_or_else(|| PolicyBuilder::new(PolicyOptions::default())), own.is_some())
     }
 
+    /// The same, with the code that it inherits from the policies that it extends.
+    pub fn with_inherited_code(&self, name: &str) -> (PolicyBuilder, bool) {
+        let (mut policy, is_own) = self.get(name);
+        let key = if is_own { canonical(name) } else { DEFAULT.into() };
+        for parent in iter::successors(self.parents.get(&key), |key| self.parents.get(*key)) {
+            if let Some((_, parent)) = self.policies.get(parent) {
+                policy.code.inherit(&parent.code);
+            }
+        }
+        (policy, is_own)
+    }
+
+    /// Whether other names take over what is defined for this one.
+    pub fn is_inherited(&self, name: &str) -> bool {
+        let key = canonical(name);
+        key == DEFAULT || self.parents.values().any(|parent| *parent == key)
+    }
+
     /// Gives back what the name had before.
     pub fn insert(&mut self, name: &str, policy: PolicyBuilder) -> Option<(String, PolicyBuilder)> {
+        // A name that only the code defines starts from `default`.
+        if !self.defines(&canonical(name))
+            && let Some(parent) = self.parents.get(DEFAULT)
+        {
+            self.parents.insert(canonical(name), parent.clone());
+        }
+
         self.policies.insert(canonical(name), (name.to_owned(), policy))
     }
 

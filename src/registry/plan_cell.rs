@@ -95,7 +95,7 @@ fn build(
     settings: &Settings,
     previous: Option<&Plan<Strategies>>,
 ) -> Plan<Strategies> {
-    let (mut policy, is_own) = settings.get(identity.name());
+    let (mut policy, is_own) = settings.with_inherited_code(identity.name());
     // A name that a typo has left to `default` must not lose its isolations with its own `shared`.
     if let (false, Some(options), Some(old)) =
         (is_own, &mut policy.options.circuit_breaker, previous)

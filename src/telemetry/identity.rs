@@ -33,8 +33,7 @@ pub enum Warning {
     NoTls,
     #[cfg(feature = "cache")]
     UncachedCalls,
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
-    SeparateTransaction,
+    Write,
 }
 
 /// Whether a call comes in or goes out.

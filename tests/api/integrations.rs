@@ -56,7 +56,7 @@ async fn helper(
     policy.transaction(database, statement).await
 }
 
-async fn transactions<E: From<sqlx::Error> + AsError<M>, M>(
+async fn transactions<E: From<sqlx::Error> + AsError<M> + Send, M>(
     policy: &Policy,
     postgres: &PgPool,
     mysql: &MySqlPool,
@@ -76,6 +76,8 @@ async fn sql_server(policy: &Policy) -> Result<(), PolicyError<tiberius::error::
 }
 
 struct Own;
+
+impl AsError for Own {}
 
 impl From<PolicyError<Self>> for Own {
     fn from(_: PolicyError<Self>) -> Self {

@@ -80,7 +80,6 @@ fn words_keep_their_spelling() {
             AttemptTimeoutTooLong,
             SlowCallNeverSeen,
             ChaosOn,
-            NoStore
         ]),
         json!([
             "retries_do_not_fit",
@@ -88,7 +87,6 @@ fn words_keep_their_spelling() {
             "attempt_timeout_too_long",
             "slow_call_never_seen",
             "chaos_on",
-            "no_store"
         ])
     );
     let _ = [

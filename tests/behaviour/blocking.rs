@@ -4,6 +4,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
 use parking_lot::Mutex;
+use tower_policy::{Resend, Verdict};
 
 use crate::prelude::*;
 
@@ -115,7 +116,10 @@ async fn a_paused_clock_does_not_hang_a_blocking_wait() {
 
 #[test]
 fn a_transaction_of_the_users_own_runs_once_inside_another() {
-    let (policy, runs) = (policy(&retries(1, "0s")).as_transaction(), Log::default());
+    let (registry, runs) = (registry(&retries(1, "0s")), Log::default());
+    let deadlock = |_: &Trouble| Some(Verdict::fault().neutral().resend(Resend::AsTransaction));
+    registry.define("p", move |policy| policy.classify(deadlock)).unwrap();
+    let policy = registry.policy("p").as_transaction();
     let result = policy.execute_blocking(|_| {
         runs.push("owner");
         policy.execute_blocking(|_| {

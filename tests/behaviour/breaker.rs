@@ -228,20 +228,3 @@ async fn hooks_may_use_the_breaker_or_panic() {
     assert_eq!(dependency.codes(&policy, [OK]).await, ["OK"]);
     assert_eq!(log.lines(), ["CIRCUIT_BROKEN Some(Down) Some(10s)", "half-open", "reset"]);
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_policy_that_counts_by_cause_says_once_that_it_cannot_read_an_error() {
-    for (tables, looks_inside, warnings) in [
-        ("circuit_breaker = {}", false, 0),
-        ("extends = 'sql'", true, 0),
-        ("extends = 'sql'", false, 1),
-    ] {
-        let (registry, log) = (registry(tables), Log::of_tracing());
-        if looks_inside {
-            registry.define("p", |policy| policy.look_inside(|error: &Trouble| error)).unwrap();
-        }
-        Dependency::new().codes(&registry.policy("p"), [FAIL; 2]).await;
-        let found = log.with("dependency::Trouble`, so each one is a fault");
-        assert_eq!(found.len(), warnings, "{tables}");
-    }
-}

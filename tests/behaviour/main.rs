@@ -19,13 +19,16 @@ mod jobs;
 mod load_shedding;
 mod nesting;
 mod overload;
+mod predicates;
 mod priority;
 mod rate_limiter;
+mod reentry;
 mod registry;
 mod retry;
 mod stacking;
 mod telemetry;
 mod timeout;
+mod writes;
 
 mod prelude {
     pub use std::time::Duration;

@@ -24,10 +24,10 @@ async fn retries_and_hedges_stay_within_the_budget_however_the_calls_are_spread(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_spent_budget_gives_the_real_outcome_and_comes_back_after_a_pause() {
+async fn a_spent_budget_ends_in_retry_exhausted_and_comes_back_after_a_pause() {
     let (dependency, metrics) = (Dependency::new(), Metrics::record());
     let policy = policy("retry = { max_retries = 3, budget = { ratio = 0, minimum = 4 } }");
-    assert_eq!(dependency.codes(&policy, [FAIL; 3]).await, ["RETRY_EXHAUSTED", "INNER", "INNER"]);
+    assert_eq!(dependency.codes(&policy, [FAIL; 3]).await, ["RETRY_EXHAUSTED"; 3]);
     assert_eq!(
         (dependency.calls().len(), metrics.sum("retry_budget_rejections_total", "")),
         (7, 2.0)

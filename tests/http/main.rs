@@ -8,6 +8,7 @@ mod support;
 mod blame;
 mod callers;
 mod clients;
+mod defaults;
 mod http2;
 mod long_lived;
 #[cfg(feature = "reqwest-middleware")]

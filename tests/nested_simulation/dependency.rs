@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use futures_util::StreamExt;
-use http::{Request, Response};
+use futures_io::{AsyncRead, AsyncWrite};
+use futures_util::{StreamExt, TryFutureExt};
+use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use tiberius::{AuthMethod, Client, Config, EncryptionLevel};
 use tokio_util::compat::TokioAsyncWriteCompatExt;
 use tower_policy::sql::SqlServer;
 use tower_policy::{BoxError, Policy, PolicyError};
 
-use crate::application::{Answer, Call};
-use crate::draw::{End, Fate, HEALTHY_TAKES};
+use crate::application::{Answer, AppError, Call};
+use crate::draw::{End, Fate, HEALTHY_TAKES, Work, Wrapping};
 use crate::support::tds::{self, FINE, HANG_UP};
 use crate::world::{Visit, pause};
 
@@ -30,9 +31,10 @@ pub fn chunks(gap: u64, fails: impl Fn(u64) -> bool + Copy + Send + 'static) -> 
 
 impl Call {
     /// Records a visit, and gives its place in the history.
-    fn visit(&self) -> usize {
+    fn visit(&self, key: Option<HeaderValue>) -> usize {
         let visits = &mut self.world.history.lock().visits;
-        visits.push(Visit { call: self.number, at: self.world.now(), ended: None });
+        let (call, at) = (self.number, self.world.now());
+        visits.push(Visit { call, at, ended: None, key, was_rolled_back: false });
         visits.len() - 1
     }
 
@@ -52,9 +54,10 @@ impl Drop for Visiting<'_> {
 }
 
 pub async fn serve(call: Arc<Call>, request: Request<Body>) -> Answer {
+    let key = request.headers().get("idempotency-key").cloned();
     request.into_body().collect().await.inspect_err(|_| call.world.meet("a failed upload"))?;
     let fate = call.next_fate();
-    let _visiting = Visiting(&call, call.visit());
+    let _visiting = Visiting(&call, call.visit(key));
     if call.arrival.is_healthy {
         pause(HEALTHY_TAKES).await;
         // Like any server, it hangs up on a reader who has stopped.
@@ -78,23 +81,49 @@ pub async fn serve(call: Arc<Call>, request: Request<Body>) -> Answer {
     }?)
 }
 
+async fn connect(
+    call: Arc<Call>,
+) -> tiberius::Result<Client<impl AsyncRead + AsyncWrite + Unpin + Send>> {
+    let (ours, theirs) = tokio::io::duplex(8_192);
+    // The server answers a COMMIT whether or not its client is still there.
+    let connection = Arc::new(());
+    let is_there = Arc::downgrade(&connection);
+    tokio::spawn(tds::serve(theirs, move |what| answer(call.clone(), what, is_there.clone())));
+    let stream = tokio_util::io::InspectReader::new(ours, move |_: &[u8]| _ = &connection);
+    let mut config = Config::new();
+    config.authentication(AuthMethod::sql_server("user", "password"));
+    config.encryption(EncryptionLevel::NotSupported);
+    Client::connect(config, stream.compat_write()).await
+}
+
+/// An INSERT that commits by itself. A closure with an error of its own has to say that it is SQL.
+pub async fn statement(
+    call: &Arc<Call>,
+    policy: &Policy,
+    wrapping: Wrapping,
+) -> Result<Response<Body>, PolicyError<BoxError>> {
+    let policy = policy.operation(if call.arrival.is_healthy { "healthy-db" } else { "db" });
+    let insert = async || {
+        connect(call.clone()).await?.execute("INSERT t", &[]).await?;
+        Ok::<_, tiberius::error::Error>(Response::new(Body::empty()))
+    };
+    let wrap = match wrapping {
+        Wrapping::None => {
+            return policy.execute(|_| insert()).await.map_err(|it| it.map_inner(Into::into));
+        }
+        Wrapping::AsSource => AppError::AsSource,
+        Wrapping::Transparent => AppError::Transparent,
+    };
+    let result = policy.as_transaction().execute(|_| insert().map_err(wrap)).await;
+    result.map_err(|error| error.map_inner(Into::into))
+}
+
 pub async fn transaction(
     call: &Arc<Call>,
     policy: &Policy,
 ) -> Result<Response<Body>, PolicyError<BoxError>> {
     let connector = call.clone();
-    let server = SqlServer::new(move || {
-        let ((ours, theirs), call) = (tokio::io::duplex(8_192), connector.clone());
-        // The server answers a COMMIT whether or not its client is still there.
-        let connection = Arc::new(());
-        let is_there = Arc::downgrade(&connection);
-        tokio::spawn(tds::serve(theirs, move |what| answer(call.clone(), what, is_there.clone())));
-        let stream = tokio_util::io::InspectReader::new(ours, move |_: &[u8]| _ = &connection);
-        let mut config = Config::new();
-        config.authentication(AuthMethod::sql_server("user", "password"));
-        config.encryption(EncryptionLevel::NotSupported);
-        Client::connect(config, stream.compat_write())
-    });
+    let server = SqlServer::new(move || connect(connector.clone()));
     let write = policy.transaction(&server, |mut tx| {
         Box::pin(async move {
             tx.execute("UPDATE t", &[]).await?;
@@ -108,14 +137,19 @@ async fn answer(call: Arc<Call>, what: &str, client: std::sync::Weak<()>) -> u32
     const DEADLOCK: u32 = 1205;
     const UNAVAILABLE: u32 = 40613;
 
+    const DUPLICATE_KEY: u32 = 2627;
     let fate = call.next_fate();
-    if what == "statement" {
+    let commits = if call.arrival.work == Work::Transaction { "commit" } else { "statement" };
+    if what == commits && call.arrival.is_healthy {
+        call.world.meet("a duplicate key");
+        return DUPLICATE_KEY;
+    } else if what == "statement" && what != commits {
         pause(fate.takes % 7).await;
         return if fate.end == End::Fault && fate.takes < 20 { UNAVAILABLE } else { FINE };
-    } else if what != "commit" {
+    } else if what != commits {
         return FINE;
     }
-    let visit = call.visit();
+    let visit = call.visit(None);
     pause(fate.takes).await;
     if fate.end == End::Cut || client.strong_count() == 0 {
         call.world.meet(if fate.end == End::Cut { "a cut COMMIT" } else { "a dropped COMMIT" });
@@ -123,5 +157,7 @@ async fn answer(call: Arc<Call>, what: &str, client: std::sync::Weak<()>) -> u32
     }
     drop(Visiting(&call, visit));
     call.world.meet("a COMMIT");
-    if fate.end == End::BodyStalls { DEADLOCK } else { FINE }
+    let is_deadlock = fate.end == End::BodyStalls;
+    call.world.history.lock().visits[visit].was_rolled_back = is_deadlock;
+    if is_deadlock { DEADLOCK } else { FINE }
 }

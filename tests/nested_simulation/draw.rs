@@ -13,10 +13,11 @@ pub const CALLS: u64 = 200;
 pub const HEALTHY_TAKES: u64 = 2;
 
 pub struct Scenario {
-    /// The policies `p0` to `p2`, and from when each version of them holds. The last of `depth`
-    /// calls the dependency.
+    /// The policies `p0` to `p2`, and from when each version of them holds.
     pub versions: Vec<(u64, String)>,
-    pub depth: usize,
+    /// The policy of each level, outermost first. The last calls the dependency. A name may stand
+    /// at several levels.
+    pub names: Vec<String>,
     pub has_fallback: [bool; 3],
     pub arrivals: Vec<Arrival>,
     /// How slow the dependency is once it is well again, as a share of its timeout.
@@ -27,6 +28,8 @@ pub struct Scenario {
 pub struct Arrival {
     pub at: u64,
     pub work: Work,
+    /// Whether the outer levels see a GET, and only the innermost handler makes the real request.
+    pub is_behind_get: bool,
     /// Whether it goes to the host that never does wrong.
     pub is_healthy: bool,
     pub levels: [Level; 3],
@@ -46,6 +49,21 @@ pub enum Work {
     KeyedPost,
     Post,
     Transaction,
+    /// An INSERT in a closure, which returns the driver's error in this way.
+    Statement(Wrapping),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wrapping {
+    None,
+    AsSource,
+    Transparent,
+}
+
+impl Work {
+    pub fn is_sql(self) -> bool {
+        matches!(self, Self::Transaction | Self::Statement(_))
+    }
 }
 
 /// The code under one policy, which calls the next.
@@ -56,6 +74,8 @@ pub struct Level {
     pub busy_for: u64,
     pub reads_body: bool,
     pub on_error: OnError,
+    /// What follows a success of the inner call, in the first two attempts that get so far.
+    pub afterwards: Afterwards,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,10 +87,17 @@ pub enum Way {
 
 #[derive(Clone, Copy, Debug)]
 pub enum OnError {
-    PassOn,
-    Wrap,
+    PassOn(Wrapping),
+    Hide,
     Respond,
     Swallow,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Afterwards {
+    Succeed,
+    Fail,
+    Stall,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +130,7 @@ const TABLES: [&str; 10] = [
     "bulkhead = { max_concurrency = (3|20|200), max_queued_actions = (0|50), release = '(head|body_end)'(||, adaptive = true) }",
     "circuit_breaker = { failure_threshold = (1|1|4), break_duration = '(20ms|300ms|3s)', counts = '(calls|attempts)', probes = (1|1|3) }",
     "retry = { max_retries = (1|3), base_delay = '(0|20ms|300ms)', when_exhausted = '(error|error|last_outcome)' }",
-    "endpoints = { urls = ['http://a'(|, 'http://b')], backups = [(|'http://dr')], ejection = { failure_threshold = (1|5), break_duration = '(20ms|3s)' } }",
+    "endpoints = { urls = ['http://a'(|, 'http://b')], backups = [(|'http://dr')], hosts = ['healthy', 'unwell', 'a', 'b', 'dr'], ejection = { failure_threshold = (1|5), break_duration = '(20ms|3s)' } }",
     "attempt_timeout = '(20ms|300ms|2s)'",
 ];
 
@@ -117,6 +144,10 @@ fn seldom(random: &mut Rng, times: u8) -> u64 {
 }
 
 impl Scenario {
+    pub fn innermost(&self) -> &str {
+        &self.names[self.names.len() - 1]
+    }
+
     pub fn draw(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let gap = random.choice([2, 20, 100, 600]).unwrap();
@@ -140,9 +171,15 @@ impl Scenario {
             };
             (at, levels.iter().enumerate().map(policy).collect())
         });
+        let versions = versions.collect();
+        let mut names: Vec<_> = (0..depth).map(|level| format!("p{level}")).collect();
+        if random.u8(..3) == 0 {
+            let inner = random.usize(1..depth);
+            names[random.usize(..inner)] = names[inner].clone();
+        }
         Self {
-            versions: versions.collect(),
-            depth,
+            versions,
+            names,
             has_fallback: [(); 3].map(|()| random.u8(..4) == 0),
             arrivals,
             later_latency: random.choice([0.01, 0.5, 0.9]).unwrap(),
@@ -152,21 +189,28 @@ impl Scenario {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.names.join(" > "))?;
         self.versions.iter().try_for_each(|(at, policies)| writeln!(f, "from {at} ms:\n{policies}"))
     }
 }
 
 impl Arrival {
     fn draw(at: u64, fault_rate: f64, random: &mut Rng) -> Self {
-        use OnError::{PassOn, Respond, Swallow, Wrap};
-        use Work::{Get, KeyedPost, Post, Put, Transaction};
-
-        let work = random.choice([Get, Put, KeyedPost, Post, Transaction]).unwrap();
+        use Afterwards::{Fail, Stall, Succeed};
+        use OnError::{Hide, PassOn, Respond, Swallow};
+        use Work::{Get, KeyedPost, Post, Put, Statement, Transaction};
+        let wrapping =
+            random.choice([Wrapping::None, Wrapping::AsSource, Wrapping::Transparent]).unwrap();
+        let work =
+            random.choice([Get, Put, KeyedPost, Post, Transaction, Statement(wrapping)]).unwrap();
         let levels = [(); 3].map(|()| Level {
             way: random.choice([Way::Closure, Way::Client, Way::Route]).unwrap(),
             busy_for: seldom(random, 3),
             reads_body: random.bool(),
-            on_error: random.choice([PassOn, Wrap, Wrap, Respond, Respond, Swallow]).unwrap(),
+            on_error: random
+                .choice([PassOn(wrapping), PassOn(wrapping), Hide, Hide, Respond, Respond, Swallow])
+                .unwrap(),
+            afterwards: random.choice([Succeed, Succeed, Succeed, Succeed, Fail, Stall]).unwrap(),
         });
         let fates = [(); 4].map(|()| {
             let faults =
@@ -177,9 +221,10 @@ impl Arrival {
         Self {
             at,
             work,
+            is_behind_get: work.is_sql() || random.bool(),
             is_healthy: work != Transaction && random.u8(..3) == 0,
             levels,
-            upload: (work != Get && random.bool())
+            upload: (work != Get && !work.is_sql() && random.bool())
                 .then(|| (seldom(random, 2), random.u8(..8) == 0)),
             read_pause: seldom(random, 3),
             leaves_after: (random.u8(..6) == 0).then(|| span(random)),

@@ -37,5 +37,5 @@ fn the_laws_hold_in_every_scenario() {
     }
     let counts: Vec<_> = broken.iter().map(|(law, seeds)| (law, seeds.len(), seeds[0])).collect();
     assert!(broken.is_empty(), "each with how often, and its first seed: {counts:#?}");
-    assert!(met.len() == 8 || calls < 20_000, "the scenarios now meet only {met:?}");
+    assert!(met.len() == 9 || calls < 20_000, "the scenarios now meet only {met:?}");
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::FutureExt;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -22,8 +23,9 @@ const FOR_EVER: Duration = Duration::from_secs(86_400);
 #[derive(Default)]
 pub struct History {
     pub visits: Vec<Visit>,
-    /// The calls that a fallback answered, and when that began.
-    pub fallbacks: Vec<(usize, u64)>,
+    pub fallbacks: Vec<Fallback>,
+    /// The calls in which a pessimistic timeout has left an attempt to finish, and when.
+    pub left_to_finish: Vec<(usize, u64)>,
     /// The calls in which a policy began an attempt after one had ended in a nested give-up.
     pub retried_give_ups: Vec<usize>,
     /// Each opening of a circuit: its policy, its operation, and whether for a nested give-up.
@@ -35,13 +37,26 @@ pub struct History {
     pub met: BTreeSet<&'static str>,
 }
 
-/// A request whose body the dependency has read, or a COMMIT.
+/// A policy call that a fallback has answered.
+#[derive(Debug)]
+pub struct Fallback {
+    pub call: usize,
+    /// When the policy was called, and when its fallback began.
+    pub began: u64,
+    pub at: u64,
+    /// Whether a call around it had ended by then, so that the answer went to nobody.
+    pub is_orphan: bool,
+}
+
+/// A request whose body the dependency has read, a COMMIT, or a statement that commits by itself.
 #[derive(Debug)]
 pub struct Visit {
     pub call: usize,
     pub at: u64,
     /// When its caller had the answer or went away. A COMMIT that was not answered never ends.
     pub ended: Option<u64>,
+    pub key: Option<http::HeaderValue>,
+    pub was_rolled_back: bool,
 }
 
 #[derive(Clone)]
@@ -49,7 +64,7 @@ pub struct World {
     pub registry: Registry,
     /// The innermost policy. All calls go through this one service, so that they share its cache.
     pub client: PolicyService<BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>>,
-    pub depth: usize,
+    pub names: Arc<[String]>,
     pub history: Arc<Mutex<History>>,
     start: Instant,
 }
@@ -67,13 +82,14 @@ pub fn run(scenario: &Scenario, seed: u64) -> History {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         let registry = Registry::from_toml(&scenario.versions[0].1).unwrap();
-        let (depth, start) = (scenario.depth, Instant::now());
+        let (names, start) = (Arc::<[_]>::from(&*scenario.names), Instant::now());
+        let depth = names.len();
         let serve = |request: Request<Body>| {
             dependency::serve(request.extensions().get::<Arc<Call>>().unwrap().clone(), request)
         };
         let dependency = BoxCloneSyncService::new(service_fn(serve));
-        let client = registry.layer(&format!("p{}", depth - 1)).layer(dependency);
-        let world = World { registry, client, depth, history: Arc::default(), start };
+        let client = registry.layer(scenario.innermost()).layer(dependency);
+        let world = World { registry, client, names, history: Arc::default(), start };
         (0..depth).for_each(|level| world.define(level, scenario.has_fallback[level]));
         let played = timeout(9 * FOR_EVER, world.play(scenario)).await;
         played.unwrap_or_else(|_| panic!("seed {seed}: a call never ended\n{scenario}"));
@@ -119,7 +135,8 @@ impl World {
             while let Some((_, policies)) = versions.next_if(|(at, _)| *at <= arrival.at) {
                 self.registry.apply(Config::from_toml(policies).unwrap()).unwrap();
             }
-            let call = Arc::new(Call { number, arrival: arrival.clone(), world: self.clone() });
+            let (world, keys) = (self.clone(), 0.into());
+            let call = Arc::new(Call { number, arrival: arrival.clone(), world, keys });
             let stays = arrival.leaves_after.map_or(99 * FOR_EVER, Duration::from_millis);
             callers.spawn(timeout(stays, application::call(call)));
         }
@@ -133,8 +150,8 @@ impl World {
 
     /// Calls steadily, now that every answer is a success within the timeouts.
     async fn convalesce(&self, scenario: &Scenario) -> bool {
-        let name = format!("p{}", self.depth - 1);
-        let options = self.registry.config().policy(&name).unwrap().clone();
+        let name = scenario.innermost();
+        let options = self.registry.config().policy(name).unwrap().clone();
         let Some(breaker) = options.circuit_breaker else { return true };
         let limits = [options.timeout.map(|it| it.timeout), options.attempt_timeout];
         let limit = limits.into_iter().flatten().min().unwrap_or(Duration::from_secs(20));
@@ -142,17 +159,24 @@ impl World {
         let unlimited = |policy: tower_policy::PolicyBuilder| {
             policy.options(|options| (options.bulkhead, options.rate_limiter) = (None, None))
         };
-        self.registry.define(&name, unlimited).unwrap();
+        self.registry.define(name, unlimited).unwrap();
 
-        let policy = self.registry.policy(&name).operation("http://unwell:80");
+        let policy = self.registry.policy(name).operation("http://unwell:80");
         let gap = breaker.break_duration.max(latency / 8) / 2;
         let (mut calls, end) =
             (Vec::new(), Instant::now() + 2 * (latency + breaker.break_duration));
         while Instant::now() < end {
-            calls.push(tokio::spawn(policy.execute_owned(move |_| async move {
-                sleep(latency).await;
-                Ok::<_, ()>(())
-            })));
+            let call = move |policy: &tower_policy::Policy| {
+                policy.execute_owned(move |_| async move {
+                    sleep(latency).await;
+                    Ok::<_, ()>(())
+                })
+            };
+            let inner = policy.clone();
+            calls.push(match scenario.names.iter().filter(|it| *it == name).count() {
+                1 => tokio::spawn(call(&policy).map(drop)),
+                _ => tokio::spawn(policy.execute_owned(move |_| call(&inner)).map(drop)),
+            });
             sleep(gap).await;
         }
         // More calls at once than there are probes.

@@ -17,6 +17,7 @@ mod tds;
 mod transactions;
 mod transfers;
 mod worker;
+mod writes;
 
 use tower_policy::Policy;
 

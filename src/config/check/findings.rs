@@ -34,8 +34,6 @@ pub enum FindingKind {
     SlowCallNeverSeen,
     /// Chaos is on.
     ChaosOn,
-    /// No longer given, since `shared` without a store is refused.
-    NoStore,
     /// The cache is told to ignore a header that tells callers apart.
     CacheIgnoresCredentials,
     /// `base_delay` is longer than `max_delay`, which cuts every wait short.

@@ -21,6 +21,12 @@ pub struct Ticket {
     pub is_probe: bool,
 }
 
+impl Ticket {
+    /// For a call that a probe makes to the same circuit. Its fault reopens the circuit, and only
+    /// the probe itself can close it.
+    pub const INSIDE_PROBE: Self = Self { epoch: u64::MAX, is_probe: true };
+}
+
 /// What an operator can have a circuit do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {

@@ -6,12 +6,14 @@ mod grpc;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
 pub mod sql;
 mod status;
+mod unknown;
 mod wait;
 
 #[cfg(any(feature = "hyper", feature = "reqwest"))]
 pub use clients::connection_broke;
 pub use grpc::{grpc_response, grpc_status};
 pub use status::{key_in_flight, response};
+pub use unknown::unknown_sql_error;
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
@@ -96,4 +98,16 @@ pub fn is_client_error<E: 'static>() -> bool {
         std::any::TypeId::of::<tonic::transport::Error>(),
     ];
     clients.contains(&std::any::TypeId::of::<E>())
+}
+
+/// Whether `E` is the error of a database's driver.
+#[inline]
+pub fn is_driver_error<E: 'static>() -> bool {
+    let drivers: &[std::any::TypeId] = &[
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        std::any::TypeId::of::<sqlx::Error>(),
+        #[cfg(feature = "tiberius")]
+        std::any::TypeId::of::<tiberius::error::Error>(),
+    ];
+    drivers.contains(&std::any::TypeId::of::<E>())
 }

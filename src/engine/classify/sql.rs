@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::ErrorKind;
 
+pub use super::unknown::CONNECTION;
 use crate::engine::rules::Rules;
 use crate::errors::FaultView;
 use crate::errors::verdict::{Resend, Verdict};
@@ -38,9 +39,6 @@ enum Meaning {
     /// The driver's own complaint, such as a column of another type.
     Misuse,
 }
-
-/// The cause of every fault that has no code because there is no connection.
-pub const CONNECTION: &str = "connection";
 
 /// A meaning, and the code or the word for its cause.
 type Reading = (Meaning, Cow<'static, str>);

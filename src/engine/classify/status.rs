@@ -26,6 +26,9 @@ pub fn response(
         ));
     }
     if let Some(users) = classifiers.iter().find_map(|classify| classify(status, headers)) {
+        if !users.fault {
+            return None;
+        }
         let (own_wait, asked) = (users.retry_after, super::wait::as_asked(users, headers));
         let retry_after = own_wait.max(asked.retry_after);
         return Some(Verdict { status: Some(status), retry_after, ..asked });

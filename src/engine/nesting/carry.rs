@@ -7,12 +7,12 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::{Entered, Link, Report, Scope, cancelling, with_current};
+use super::{Entered, Inherited, Link, Links, cancelling, current_link};
 
 /// The attempt that some work is a part of.
 ///
 /// Policies that are called inside an attempt share its deadline, and tell it of their give-ups
-/// and COMMITs. That takes no code within one task. A spawned task is a part of the attempt only
+/// and writes. That takes no code within one task. A spawned task is a part of the attempt only
 /// if you carry this along:
 ///
 /// ```
@@ -40,7 +40,7 @@ pub struct Nesting(Option<Arc<Link>>);
 impl Nesting {
     /// The attempt that the calling code runs in. Outside one it is [`none`](Self::none).
     pub fn current() -> Self {
-        Self(Link::current())
+        Self(current_link().inspect(|link| link.carry()))
     }
 
     /// No attempt. Use it for work that several requests share, such as refreshing a token, so
@@ -56,33 +56,40 @@ impl Nesting {
 
     /// Like [`scope`](Self::scope), for blocking code.
     pub fn sync_scope<R>(&self, work: impl FnOnce() -> R) -> R {
-        let link = &self.0;
-        let mut visit = Visit {
-            link: link.as_deref(),
-            scope: Scope { report: Report::EMPTY, link: link.clone() },
-            outer_carrier: with_current(|current| current.carrier.replace(link.clone())),
-        };
-        let inherited = link.as_ref().map(|link| link.inherited);
-        let _entered = Entered::new(&mut visit.scope, inherited, false);
+        let inherited = self.0.as_ref().map(|link| link.inherited);
+        let mut links = Links { own: self.0.clone(), outer: None };
+        let _entered = Entered::new(&mut links, inherited);
         work()
     }
-}
 
-/// Delivers what was reported during one [`Nesting::sync_scope`], even after a panic.
-struct Visit<'a> {
-    link: Option<&'a Link>,
-    scope: Scope,
-    outer_carrier: Option<Arc<Link>>,
-}
+    /// Runs `work` as a call's own, but outside its attempts.
+    pub(crate) fn between_attempts<F: Future>(
+        inherited: Inherited,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        struct EndOnDrop(Arc<Link>);
 
-impl Drop for Visit<'_> {
-    fn drop(&mut self) {
-        with_current(|current| current.carrier.set(self.outer_carrier.take()));
-        if let Some(link) = self.link
-            && self.scope.report != Report::EMPTY
-        {
-            link.report(self.scope.report);
+        impl Drop for EndOnDrop {
+            fn drop(&mut self) {
+                self.0.end();
+            }
         }
+
+        let link = EndOnDrop(Arc::new(Link::new(inherited, current_link(), Arc::default())));
+        Self(Some(link.0.clone())).scope(async move {
+            let _link = link;
+            work.await
+        })
+    }
+
+    /// The context for work that the current attempt starts for other callers too. That has no
+    /// deadline and is not given up with the attempt, which still hears of its writes. So does
+    /// `writes`.
+    #[cfg(feature = "cache")]
+    pub(crate) fn shared(priority: crate::options::Priority, writes: Arc<super::Writes>) -> Self {
+        let mut link = Link::new(Inherited::only(priority), current_link(), writes);
+        link.is_shared = true;
+        Self(Some(Arc::new(link)))
     }
 }
 

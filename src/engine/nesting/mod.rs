@@ -5,27 +5,37 @@
 //! exactly as long as an attempt is being polled or dropped.
 //!
 //! - Inwards go the [`Inherited`] deadline and priority and, during a drop, the reason for it.
-//! - Outwards goes a [`Report`] of the calls that were made.
+//! - Everything else goes through the attempt's [`Link`]: the [`Report`] of the calls that were
+//!   made, their [`Write`]s, and the [`Loan`] of its bulkhead slot.
 //!
-//! Work that runs on another task or thread has neither, until it is given a [`Nesting`]. That
-//! holds a [`Link`] to the attempt, which is the only allocation here.
+//! A link is made when an inner call first asks for it, so an attempt with no policy inside it
+//! allocates nothing. Work on another task or thread has no context until it is given a [`Nesting`].
 
 mod carry;
 mod link;
+mod loan;
 mod report;
+mod scope;
+mod writes;
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::task::Waker;
 
 pub use carry::Nesting;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
-pub use link::Commit;
 use link::Link;
+pub use loan::Loan;
 pub use report::{Ended, Report};
+pub use scope::Scope;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+pub use writes::Commit;
+use writes::Write;
+pub use writes::{Writes, report_doubt};
 
 use super::{Cancel, Deadline};
+use crate::errors::verdict::Effect;
 use crate::options::Priority;
 
 /// What a call takes over from the attempt that it is made in.
@@ -36,19 +46,55 @@ pub struct Inherited {
     pub deadline: Deadline,
     pub priority: Priority,
     pub is_in_transaction: bool,
+    pub effect: Effect,
+    /// The bulkhead in which that attempt holds a slot.
+    pub bulkhead: Option<Address>,
+    /// The circuit that it is a probe of.
+    pub probed_circuit: Option<Address>,
+}
+
+impl Inherited {
+    /// Nothing but a priority.
+    #[cfg(any(test, feature = "cache"))]
+    pub fn only(priority: Priority) -> Self {
+        Self {
+            number: 0,
+            deadline: Deadline::NONE,
+            priority,
+            is_in_transaction: false,
+            effect: Effect::Unknown,
+            bulkhead: None,
+            probed_circuit: None,
+        }
+    }
+}
+
+/// Tells one bulkhead or circuit from all others, for as long as an attempt is using it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(NonZeroUsize);
+
+impl Address {
+    #[inline]
+    pub fn of<T>(state: &T) -> Self {
+        Self(NonNull::from(state).addr())
+    }
 }
 
 /// The context of whatever this thread is running.
 struct Current {
     /// `None` outside every attempt.
     inherited: Cell<Option<Inherited>>,
-    report: Cell<Report>,
-    /// The link to the current attempt, once one has been asked for.
-    link: Cell<Option<Arc<Link>>>,
-    /// The link by which the current work came to this thread, if it came from elsewhere.
-    carrier: Cell<Option<Arc<Link>>>,
+    links: Cell<Links>,
     /// Set while an attempt is being dropped.
     cancel: Cell<Option<Cancel>>,
+}
+
+#[derive(Default)]
+struct Links {
+    /// The attempt's own, once it has been asked for.
+    own: Option<Arc<Link>>,
+    /// That of the attempt in which its call was made.
+    outer: Option<Arc<Link>>,
 }
 
 thread_local! {
@@ -57,9 +103,7 @@ thread_local! {
     static CURRENT: ManuallyDrop<Current> = const {
         ManuallyDrop::new(Current {
             inherited: Cell::new(None),
-            report: Cell::new(Report::EMPTY),
-            link: Cell::new(None),
-            carrier: Cell::new(None),
+            links: Cell::new(Links { own: None, outer: None }),
             cancel: Cell::new(None),
         })
     };
@@ -71,129 +115,56 @@ fn with_current<R>(work: impl FnOnce(&Current) -> R) -> R {
     CURRENT.try_with(|current| work(current)).unwrap_or_else(|_| unreachable!())
 }
 
-/// One attempt's end of the context. It keeps what has been reported between polls.
-#[derive(Default)]
-pub struct Scope {
-    report: Report,
-    link: Option<Arc<Link>>,
-}
-
-impl Scope {
-    /// Makes this the thread's context, until the result is dropped.
-    #[inline(always)]
-    pub fn enter(&mut self, inherited: Inherited) -> Entered<'_> {
-        if inherited.is_in_transaction {
-            self.report.has_transaction = true;
-        }
-        Entered::new(self, Some(inherited), true)
-    }
-
-    /// Drops the attempt for this reason, and ends the scope.
-    pub fn cancel(&mut self, inherited: Inherited, why: Cancel, drop_it: impl FnOnce()) -> Report {
-        let entered = self.enter(inherited);
-        cancelling(why, drop_it);
-        drop(entered);
-        self.revoke(why);
-        self.end()
-    }
-
-    /// Keeps what still runs elsewhere for this attempt from committing, since another attempt
-    /// may follow.
-    pub fn revoke(&self, why: Cancel) {
-        if let Some(link) = &self.link {
-            link.revoke(why);
-        }
-    }
-
-    /// Lets what runs elsewhere go on by itself. A COMMIT that is under way is in doubt for us.
-    pub fn release(&mut self) {
-        self.report = self.end();
-    }
-
-    /// What has been reported so far, from here and from elsewhere. `waker` hears when a
-    /// transaction runs elsewhere.
-    #[inline(always)]
-    pub fn report(&mut self, waker: &Waker) -> Report {
-        if self.link.is_some() {
-            self.read_link(Some(waker));
-        }
-        self.report
-    }
-
-    /// The final report. The scope is then as good as new.
-    #[inline(always)]
-    pub fn end(&mut self) -> Report {
-        if self.link.is_some() {
-            self.read_link(None);
-        }
-        std::mem::take(&mut self.report)
-    }
-
-    /// Without a waker, this is the last time.
-    #[cold]
-    fn read_link(&mut self, waker: Option<&Waker>) {
-        let Some(link) = self.link.take() else { return };
-        self.report
-            .merge(waker.map_or_else(|| link.final_report(), |waker| link.take_report(waker)));
-        pass_on(self.report);
-        self.link = waker.and(Some(link));
-    }
-}
-
 /// Holds the enclosing context, and puts it back even after a panic.
 pub struct Entered<'a> {
-    scope: &'a mut Scope,
+    links: &'a mut Links,
     outer: Option<Inherited>,
-    /// Whether the enclosing attempt is to hear of what happens inside.
-    passes_on: bool,
 }
 
 impl<'a> Entered<'a> {
-    #[inline(always)]
-    fn new(scope: &'a mut Scope, inherited: Option<Inherited>, passes_on: bool) -> Self {
+    #[inline]
+    fn new(links: &'a mut Links, inherited: Option<Inherited>) -> Self {
         let outer = with_current(|current| {
-            current.swap(scope);
+            current.links.swap(Cell::from_mut(links));
             current.inherited.replace(inherited)
         });
-        Self { scope, outer, passes_on }
+        Self { links, outer }
     }
 }
 
 impl Drop for Entered<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         with_current(|current| {
-            current.swap(self.scope);
+            current.links.swap(Cell::from_mut(self.links));
             current.inherited.set(self.outer);
         });
-        if self.passes_on && self.outer.is_some() && self.scope.report.has_flags() {
-            pass_on(self.scope.report);
-        }
     }
 }
 
-impl Current {
-    #[inline(always)]
-    fn swap(&self, scope: &mut Scope) {
-        scope.report = self.report.replace(scope.report);
-        scope.link = self.link.replace(scope.link.take());
-    }
-}
-
-/// Tells the enclosing attempt of the parts of a report that hold at every depth.
-#[inline]
-fn pass_on(inner: Report) {
-    report(Report { last: None, ..inner });
-}
-
-/// Adds to the report of the enclosing attempt. Outside one, nobody reads it.
-#[inline]
-pub fn report(news: Report) {
+/// The link to the attempt that this thread is running, if it is running one.
+fn current_link() -> Option<Arc<Link>> {
     with_current(|current| {
-        let mut report = current.report.get();
-        report.merge(news);
-        current.report.set(report);
-    });
+        let inherited = current.inherited.get()?;
+        let mut links = current.links.take();
+        let make = || Arc::new(Link::new(inherited, links.outer.clone(), Arc::default()));
+        let link = links.own.get_or_insert_with(make).clone();
+        current.links.set(links);
+        Some(link)
+    })
+}
+
+/// Adds to the report of the enclosing attempt, if there is one.
+pub fn report(news: Report) {
+    if let Some(link) = current_link() {
+        link.report(news);
+    }
+}
+
+/// Whether some enclosing attempt is a probe of this circuit.
+pub fn is_in_probe(circuit: Address) -> bool {
+    let is_probe = |link: &Link| link.inherited.probed_circuit == Some(circuit);
+    current_link().is_some_and(|link| link.chain().any(is_probe))
 }
 
 #[inline]
@@ -241,10 +212,4 @@ pub fn cancelling(why: Cancel, drop_it: impl FnOnce()) {
 
     let _restore = Restore(with_current(|current| current.cancel.replace(Some(why))));
     drop_it();
-}
-
-fn cloned(cell: &Cell<Option<Arc<Link>>>) -> Option<Arc<Link>> {
-    let link = cell.take();
-    cell.set(link.clone());
-    link
 }

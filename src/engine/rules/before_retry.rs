@@ -50,8 +50,8 @@ impl<O> Builder<O> {
     /// set headers, such as a fresh token. If it answers `None` there is no retry, and the caller
     /// gets the failure as it is, or the fallback's answer to it. See [the recipe](crate::manual::recipes#refresh-a-token-after-a-401).
     ///
-    /// The failed response is held meanwhile, with any slot of the bulkhead, so do not call the
-    /// same policy from here. A policy has one such step, and a later one replaces it.
+    /// Its own writes, such as a POST for a token, do not keep any policy from retrying. A policy has
+    /// one such step, and a later one replaces it.
     pub fn before_retry<Fut>(
         mut self,
         prepare: impl Fn(NextAttempt) -> Fut + Send + Sync + 'static,

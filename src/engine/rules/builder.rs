@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::{Code, IntoPredicate};
+use crate::errors;
 use crate::errors::verdict::Verdict;
-use crate::errors::{self, Opener};
 use crate::options::HttpOptions;
 use crate::telemetry::{Event, Hook};
 
@@ -54,20 +54,20 @@ impl<O> Builder<O> {
         self
     }
 
-    /// Retries and hedges only the faults that some predicate accepts. An error that none of
-    /// them fits is not retried; a status or timeout that none fits is.
+    /// Retries only the faults that some predicate accepts. For a closure that covers statuses and
+    /// timeouts too. Under a layer, a status or a timeout that no predicate fits is still retried.
     pub fn retry_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
         self.code.retry_if.add(predicate);
         self
     }
 
-    /// Has the breaker ignore a fault that the predicates fit and refuse.
+    /// Has the breaker ignore the faults for which every predicate that fits returns false.
     pub fn break_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
         self.code.break_if.add(predicate);
         self
     }
 
-    /// Keeps the fallback from a fault that the predicates fit and refuse.
+    /// Skips the fallback for the faults for which every predicate that fits returns false.
     pub fn fallback_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
         self.code.fallback_if.add(predicate);
         self
@@ -88,7 +88,7 @@ impl<O> Builder<O> {
         mut self,
         classify: impl Fn(&E) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Self {
-        errors::introduce::<E>(Arc::new(|error| Some(error.downcast_ref::<E>()?)));
+        errors::introduce(|error: &E| Some(error));
         self.code.classifiers.push(Arc::new(move |fault| classify(fault.error()?)));
         self
     }
@@ -125,9 +125,10 @@ impl<O> Builder<O> {
         self
     }
 
-    /// Lets predicates, classifiers and the built-in rules see the sources of an error type of
-    /// yours, such as the `sqlx::Error` or `reqwest::Error` that it wraps. From then on a
-    /// `PolicyError` shows that type's message, under any policy.
+    /// Lets predicates, classifiers and the built-in rules see the sources of a service's error
+    /// type, such as the `reqwest::Error` that it wraps. From then on a `PolicyError` shows that
+    /// type's message, under any policy. A closure's error needs no such call: see
+    /// [`AsError`](crate::AsError).
     ///
     /// ```
     /// # #[derive(Debug, thiserror::Error)] #[error("")] struct AppError;
@@ -140,9 +141,10 @@ impl<O> Builder<O> {
         mut self,
         open: impl Fn(&E) -> &(dyn Error + 'static) + Send + Sync + 'static,
     ) -> Self {
-        let open: Opener = Arc::new(move |error| error.downcast_ref().map(&open));
-        errors::introduce::<E>(open.clone());
-        self.code.openers.push(open);
+        let open = Arc::new(open);
+        let shown = open.clone();
+        errors::introduce(move |error: &E| Some(shown(error)));
+        self.code.openers.push(Arc::new(move |error| error.downcast_ref().map(&*open)));
         self
     }
 

@@ -24,7 +24,7 @@ pub use parts::CodePart;
 pub use predicates::IntoPredicate;
 
 use crate::engine::{Drain, Needs, Threads};
-use crate::errors::verdict::Verdict;
+use crate::errors::verdict::{Resend, Verdict};
 use crate::errors::{FaultView, Kind, Opener, Unwrapped};
 use crate::options::{HttpOptions, Priority, SqlOptions};
 use crate::store::Fleet;
@@ -54,6 +54,22 @@ pub struct Code {
 }
 
 impl Code {
+    /// Takes over what says which faults there are and what comes before a retry. The own
+    /// predicates of each kind replace the parent's, and the own classifiers come first.
+    pub fn inherit(&mut self, parent: &Self) {
+        self.retry_if.inherit(&parent.retry_if);
+        self.break_if.inherit(&parent.break_if);
+        self.fallback_if.inherit(&parent.fallback_if);
+        self.classifiers.extend_from_slice(&parent.classifiers);
+        self.openers.extend_from_slice(&parent.openers);
+        self.fault_tests.extend_from_slice(&parent.fault_tests);
+        self.value_classifiers.extend_from_slice(&parent.value_classifiers);
+        self.head_classifiers.extend_from_slice(&parent.head_classifiers);
+        if self.before_retry.is_none() {
+            self.before_retry.clone_from(&parent.before_retry);
+        }
+    }
+
     /// Whether a fallback may ask for the request's head after the request has been sent.
     #[inline]
     pub fn wants_head(&self) -> bool {
@@ -132,9 +148,21 @@ impl Rules {
         Reporter { identity: &self.identity, hooks: &self.code.hooks, operation }
     }
 
-    /// An error that no retry predicate fits is not retried.
-    pub fn retries(&self, fault: &FaultView<'_>) -> bool {
-        self.ask(&self.code.retry_if, "retry_if", fault).unwrap_or(fault.error.is_none())
+    /// Whether the retry predicates accept a fault. If none fits it, only a layer's status or timeout
+    /// is retried: a layer knows whether its request may go again, and a closure may hide a write.
+    pub fn retries(&self, fault: &FaultView<'_>, is_closure: bool) -> bool {
+        let answer = self.ask(&self.code.retry_if, "retry_if", fault);
+        answer.unwrap_or(!is_closure && fault.error.is_none())
+    }
+
+    /// A fault, if some predicate accepts this error. Only a retry predicate has it sent again.
+    pub fn verdict_of_predicates(&self, fault: &FaultView<'_>) -> Option<Verdict> {
+        let Code { retry_if, break_if, fallback_if, .. } = &self.code;
+        if retry_if.accepts(fault) {
+            return Some(Verdict::fault());
+        }
+        let is_fault = break_if.accepts(fault) || fallback_if.accepts(fault);
+        is_fault.then(|| Verdict::fault().resend(Resend::IfIdempotent))
     }
 
     pub fn breaks(&self, fault: &FaultView<'_>) -> bool {
@@ -170,19 +198,6 @@ impl Rules {
     /// The verdict of the first classifier that fits the error.
     pub fn classify(&self, fault: &FaultView<'_>) -> Option<Verdict> {
         self.code.classifiers.iter().find_map(|classify| classify(fault))
-    }
-
-    /// Says, once, that an `E` was taken for a fault by a policy that expects to know its errors,
-    /// as the `sql` preset does. Otherwise a syntax error opens the circuit with no word of why.
-    pub fn warn_unknown<E>(&self, fault: &FaultView<'_>) {
-        if self.needs.causes && fault.inside.is_none() && self.code.classifiers.is_empty() {
-            let name = std::any::type_name::<E>();
-            let message = format_args!(
-                "the breaker counts by cause, but nothing classifies a `{name}`, so each one is a \
-                 fault; turn on the feature for your driver, or define `look_inside` or `classify`"
-            );
-            self.identity.warn_once(Warning::UnknownError, message);
-        }
     }
 
     /// The verdict of the first `classify_value` that has one.

@@ -20,6 +20,16 @@ impl Predicates {
         self.0.push(Arc::new(move |fault| predicate.ask(fault)));
     }
 
+    pub fn inherit(&mut self, parent: &Self) {
+        if self.0.is_empty() {
+            self.clone_from(parent);
+        }
+    }
+
+    pub fn accepts(&self, fault: &FaultView<'_>) -> bool {
+        self.0.iter().any(|predicate| predicate(fault) == Some(true))
+    }
+
     /// Yes if there are no predicates or one that fits says so; `None` if none fits.
     pub fn ask(&self, fault: &FaultView<'_>) -> Option<bool> {
         if self.0.is_empty() {

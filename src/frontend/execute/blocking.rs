@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::engine::{Attempt, Attempts, Background, Finish, Invoker, Launch, Protocol};
-use crate::errors::PolicyError;
+use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::protocol::opaque::Opaque;
 use crate::registry::Policy;
 use crate::util::time::ThreadClock;
@@ -31,7 +31,7 @@ impl Policy {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute_blocking<T: 'static, E: 'static>(
+    pub fn execute_blocking<T: 'static, E: AsError<M>, M>(
         &self,
         call: impl FnMut(Attempt) -> Result<T, E>,
     ) -> Result<T, PolicyError<E>> {
@@ -44,7 +44,7 @@ impl Policy {
     /// # Errors
     ///
     /// What the fallback returns, or an error that is no fault and so does not reach it.
-    pub fn execute_blocking_or<T: 'static, E: 'static>(
+    pub fn execute_blocking_or<T: 'static, E: AsError<M>, M>(
         &self,
         call: impl FnMut(Attempt) -> Result<T, E>,
         fallback: impl FnOnce(PolicyError<E>) -> Result<T, PolicyError<E>>,
@@ -63,38 +63,53 @@ impl Policy {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute_blocking_owned<T: Send + 'static, E: Send + 'static>(
+    pub fn execute_blocking_owned<T: Send + 'static, E: AsError<M> + Send, M>(
         &self,
         call: impl Fn(Attempt) -> Result<T, E> + Send + Sync + 'static,
     ) -> Result<T, PolicyError<E>> {
         let clock = &ThreadClock::start();
-        clock.block_on(self.run(OnThreads { call: Arc::new(call), clock })).result
+        clock
+            .block_on(self.run(OnThreads { call: Arc::new(call), open: E::as_error, clock }))
+            .result
     }
 
-    fn block_here<T: 'static, E: 'static>(
+    fn block_here<T: 'static, E: AsError<M>, M>(
         &self,
         call: impl FnMut(Attempt) -> Result<T, E>,
         has_fallback: bool,
     ) -> Finish<T, E> {
         let clock = &ThreadClock::start();
-        clock.block_on(self.run(Here { call, clock, has_fallback, protocol: PhantomData }))
+        clock.block_on(self.run(Here {
+            call,
+            open: E::as_error,
+            clock,
+            has_fallback,
+            protocol: PhantomData,
+        }))
     }
 }
 
-pub(super) struct Here<'a, F, P> {
+pub(super) struct Here<'a, F, P, E> {
     pub call: F,
+    pub open: ErrorOpener<E>,
     pub clock: &'a ThreadClock,
     pub has_fallback: bool,
     pub protocol: PhantomData<P>,
 }
 
-impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker for Here<'_, F, P> {
+impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
+    for Here<'_, F, P, E>
+{
     type Protocol = P;
     type Error = E;
     type Future = Ready<Result<P::Reply, E>>;
 
     const BLOCKS: bool = true;
     const ATTEMPTS: Attempts = Attempts::InTurn;
+
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
+    }
 
     fn clock(&self) -> Option<&ThreadClock> {
         Some(self.clock)
@@ -109,12 +124,13 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker 
     }
 }
 
-struct OnThreads<'a, F> {
+struct OnThreads<'a, F, E> {
     call: Arc<F>,
+    open: ErrorOpener<E>,
     clock: &'a ThreadClock,
 }
 
-impl<F, T: Send + 'static, E: Send + 'static> Invoker for OnThreads<'_, F>
+impl<F, T: Send + 'static, E: Send + 'static> Invoker for OnThreads<'_, F, E>
 where
     F: Fn(Attempt) -> Result<T, E> + Send + Sync + 'static,
 {
@@ -123,6 +139,10 @@ where
     type Future = Ready<Result<T, E>>;
 
     const DETACHES: bool = true;
+
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
+    }
 
     fn clock(&self) -> Option<&ThreadClock> {
         Some(self.clock)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::blocking::Here;
 use super::closure::{Borrowing, Owned};
 use crate::engine::Attempt;
-use crate::errors::PolicyError;
+use crate::errors::{AsError, PolicyError};
 use crate::layers::cache::Cache;
 use crate::protocol::keyed_call::{Cached, KeyedCall, known_heap_size};
 use crate::protocol::service::Source;
@@ -74,14 +74,14 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute<F, Fut, E>(
+    pub fn execute<F, Fut, E, M>(
         self,
         call: F,
-    ) -> impl Future<Output = Result<Cached<T>, PolicyError<E>>> + Send + use<F, Fut, T, E>
+    ) -> impl Future<Output = Result<Cached<T>, PolicyError<E>>> + Send + use<F, Fut, T, E, M>
     where
         F: FnMut(Attempt) -> Fut + Send,
         Fut: Future<Output = Result<T, E>> + Send,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         self.policy.run_as(Borrowing::new(call, false), self.protocol()).result()
     }
@@ -91,14 +91,14 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute_owned<F, Fut, E>(
+    pub fn execute_owned<F, Fut, E, M>(
         self,
         call: F,
-    ) -> impl Future<Output = Result<Cached<T>, PolicyError<E>>> + Send + use<F, Fut, T, E>
+    ) -> impl Future<Output = Result<Cached<T>, PolicyError<E>>> + Send + use<F, Fut, T, E, M>
     where
         F: FnMut(Attempt) -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send + 'static,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         self.policy.run_as(Owned::new(call), self.protocol()).result()
     }
@@ -108,12 +108,13 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute_blocking<E: 'static>(
+    pub fn execute_blocking<E: AsError<M>, M>(
         self,
         call: impl FnMut(Attempt) -> Result<T, E>,
     ) -> Result<Cached<T>, PolicyError<E>> {
         let clock = &ThreadClock::start();
-        let invoker = Here { call, clock, has_fallback: false, protocol: PhantomData };
+        let invoker =
+            Here { call, open: E::as_error, clock, has_fallback: false, protocol: PhantomData };
         clock.block_on(self.policy.run_as(invoker, self.protocol())).result
     }
 

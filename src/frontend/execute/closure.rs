@@ -12,20 +12,26 @@ use crate::engine::{
     detached::{Detached, Portable, Sequel},
 };
 
-pub struct Borrowing<F, P> {
+use crate::errors::{AsError, ErrorOpener};
+
+pub struct Borrowing<F, P, E> {
     call: F,
+    open: ErrorOpener<E>,
     has_fallback: bool,
     protocol: PhantomData<fn() -> P>,
 }
 
-impl<F, P> Borrowing<F, P> {
+impl<F, P, E> Borrowing<F, P, E> {
     #[inline]
-    pub fn new(call: F, has_fallback: bool) -> Self {
-        Self { call, has_fallback, protocol: PhantomData }
+    pub fn new<M>(call: F, has_fallback: bool) -> Self
+    where
+        E: AsError<M>,
+    {
+        Self { call, open: E::as_error, has_fallback, protocol: PhantomData }
     }
 }
 
-impl<F, Fut, P: Protocol, E: 'static> Invoker for Borrowing<F, P>
+impl<F, Fut, P: Protocol, E: 'static> Invoker for Borrowing<F, P, E>
 where
     F: FnMut(Attempt) -> Fut,
     Fut: Future<Output = Result<P::Reply, E>>,
@@ -33,6 +39,10 @@ where
     type Protocol = P;
     type Error = E;
     type Future = Fut;
+
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
+    }
 
     fn has_fallback(&self) -> bool {
         self.has_fallback
@@ -45,15 +55,22 @@ where
 }
 
 /// The lock is held while the closure makes its future, and not while that runs.
-pub struct Owned<F, P>(Arc<Mutex<F>>, PhantomData<fn() -> P>);
+pub struct Owned<F, P, E> {
+    call: Arc<Mutex<F>>,
+    open: ErrorOpener<E>,
+    protocol: PhantomData<fn() -> P>,
+}
 
-impl<F, P> Owned<F, P> {
-    pub fn new(call: F) -> Self {
-        Self(Arc::new(Mutex::new(call)), PhantomData)
+impl<F, P, E> Owned<F, P, E> {
+    pub fn new<M>(call: F) -> Self
+    where
+        E: AsError<M>,
+    {
+        Self { call: Arc::new(Mutex::new(call)), open: E::as_error, protocol: PhantomData }
     }
 }
 
-impl<F, Fut, P, E: Send + 'static> Invoker for Owned<F, P>
+impl<F, Fut, P, E: Send + 'static> Invoker for Owned<F, P, E>
 where
     F: FnMut(Attempt) -> Fut + Send + 'static,
     Fut: Future<Output = Result<P::Reply, E>> + Send + 'static,
@@ -62,6 +79,10 @@ where
     type Protocol = P;
     type Error = E;
     type Future = Fut;
+
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
+    }
 
     #[cfg(feature = "cache")]
     fn detach<Set: Stack, S: Sequel>(
@@ -77,7 +98,7 @@ where
         attempt: Attempt,
         background: Option<Background>,
     ) -> Launch<Self> {
-        let call = self.0.clone();
+        let call = self.call.clone();
         let start = move || call.lock()(attempt);
         match background {
             Some(background) => Launch::Away(background.spawn(async move { start().await })),
@@ -87,12 +108,12 @@ where
 }
 
 #[cfg(feature = "cache")]
-impl<F: Send + 'static, P> Portable for Owned<F, P>
+impl<F: Send + 'static, P, E: 'static> Portable for Owned<F, P, E>
 where
     Self: Invoker<Protocol = P, Future: Send, Error: Send>,
     P: Protocol<Reply: Send, Output: Send> + Send + 'static,
 {
     fn fork(&self) -> Self {
-        Self(self.0.clone(), PhantomData)
+        Self { call: self.call.clone(), ..*self }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::engine::{
     Attempt, Attempts, Background, CallFuture, FailureOf, Invoker, Launch, StepContext,
 };
-use crate::errors::PolicyError;
+use crate::errors::{AsError, ErrorOpener, Fault, PolicyError};
 use crate::layers::rate_limiter::RateLimiter;
 use crate::layers::retry::Retry;
 use crate::protocol::opaque::Opaque;
@@ -56,16 +56,16 @@ impl Policy {
     /// however long it is. An open circuit, a full bulkhead or a spent quota postpones the job
     /// without spending an attempt, but a job that costs more than `max_cost` is given up. There are
     /// no hedges and no fallback.
-    pub fn run_job<F, Fut, T, E>(
+    pub fn run_job<F, Fut, T, E, M>(
         &self,
         attempts: u32,
         call: F,
-    ) -> impl Future<Output = JobOutcome<T, E>> + Send + use<F, Fut, T, E>
+    ) -> impl Future<Output = JobOutcome<T, E>> + Send + use<F, Fut, T, E, M>
     where
         F: FnOnce(Attempt) -> Fut + Send,
         Fut: Future<Output = Result<T, E>> + Send,
         T: Send + 'static,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         let policy = self.clone();
         async move {
@@ -75,7 +75,8 @@ impl Policy {
             let never_fits =
                 limiter.is_some_and(|it| it.limit_below_cost(&policy.marks().charge).is_some());
             let mut review = None;
-            let job = Job { call: Some(call), number: attempts, review: &mut review };
+            let job =
+                Job { call: Some(call), open: E::as_error, number: attempts, review: &mut review };
             let protocol = Opaque::closure(policy.marks());
             let error = match CallFuture::new(plan, operation.unwrap_or_default(), job, protocol)
                 .result()
@@ -113,13 +114,14 @@ enum Review {
     Hopeless,
 }
 
-struct Job<'a, F> {
+struct Job<'a, F, E> {
     call: Option<F>,
+    open: ErrorOpener<E>,
     number: u32,
     review: &'a mut Option<Review>,
 }
 
-impl<F, Fut, T: 'static, E: 'static> Invoker for Job<'_, F>
+impl<F, Fut, T: 'static, E: 'static> Invoker for Job<'_, F, E>
 where
     F: FnOnce(Attempt) -> Fut,
     Fut: Future<Output = Result<T, E>>,
@@ -129,6 +131,10 @@ where
     type Future = Fut;
 
     const ATTEMPTS: Attempts = Attempts::One;
+
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
+    }
 
     fn launch(
         &mut self,
@@ -147,7 +153,11 @@ where
         }
         // A nested policy has given up for now, and a job is there to try later.
         let is_nested = failure.verdict.nested.is_some() && !call.is_in_doubt();
-        let is_worthwhile = (failure.verdict.fault && is_nested) || call.may_resend(failure);
+        // A queue delivers a job at least once, so it may follow a write or a timeout.
+        let timed_out = matches!(failure.fault, Fault::Timeout { .. });
+        let is_allowed = timed_out || call.allows(failure.verdict.resend);
+        let is_worthwhile =
+            (failure.verdict.fault && is_nested) || (is_allowed && call.wants_retry(failure));
         failure.value.take_if(|_| failure.verdict.fault);
         *call.invoker.review = Some(match is_worthwhile {
             true => {

@@ -12,7 +12,7 @@ use closure::{Borrowing, Owned};
 pub use job::JobOutcome;
 
 use crate::engine::{Attempt, CallFuture, Invoker};
-use crate::errors::PolicyError;
+use crate::errors::{AsError, PolicyError};
 use crate::layers::table::Strategies;
 use crate::protocol::opaque::Opaque;
 use crate::protocol::service::Source;
@@ -32,9 +32,12 @@ impl Policy {
     /// # Ok(()) }
     /// ```
     ///
-    /// The closure is taken to be repeatable, even if it sends a POST, and hedged attempts
-    /// overlap. Every `Err` is a fault, so return a business error as `Ok(Err(…))`. reqwest's
-    /// responses and errors are judged as on a client.
+    /// The errors of reqwest, tonic and the SQL drivers are judged by their own rules, also as
+    /// [sources of your own error](AsError), and so is a `reqwest::Response`. Every other `Err` is a
+    /// fault, so return a business error as `Ok(Err(…))`.
+    ///
+    /// The closure does not run again after a [write](crate::manual::nesting#writes) that a policy
+    /// inside it has made. A POST that it sends with a bare client is hidden, and is sent again.
     ///
     /// A closure that borrows cannot outlive its caller, so a pessimistic timeout drops it as an
     /// optimistic one would, and warns once. See [`execute_owned`](Self::execute_owned).
@@ -43,15 +46,15 @@ impl Policy {
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
     #[inline]
-    pub fn execute<F, Fut, T, E>(
+    pub fn execute<F, Fut, T, E, M>(
         &self,
         call: F,
-    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<F, Fut, T, E>
+    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<F, Fut, T, E, M>
     where
         F: FnMut(Attempt) -> Fut + Send,
         Fut: Future<Output = Result<T, E>> + Send,
         T: Send + 'static,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         self.run(Borrowing::new(call, false)).result()
     }
@@ -73,18 +76,20 @@ impl Policy {
     /// # Errors
     ///
     /// What the fallback returns, or an error that is no fault and so does not reach it.
-    pub fn execute_or<F, Fut, Fallback, FallbackFut, T, E>(
+    pub fn execute_or<F, Fut, Fallback, FallbackFut, T, E, M>(
         &self,
         call: F,
         fallback: Fallback,
-    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<F, Fut, Fallback, FallbackFut, T, E>
+    ) -> impl Future<Output = Result<T, PolicyError<E>>>
+    + Send
+    + use<F, Fut, Fallback, FallbackFut, T, E, M>
     where
         F: FnMut(Attempt) -> Fut + Send,
         Fut: Future<Output = Result<T, E>> + Send,
         Fallback: FnOnce(PolicyError<E>) -> FallbackFut + Send,
         FallbackFut: Future<Output = Result<T, PolicyError<E>>> + Send,
         T: Send + 'static,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         let run = self.run(Borrowing::new(call, true));
         async {
@@ -102,15 +107,15 @@ impl Policy {
     /// # Errors
     ///
     /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
-    pub fn execute_owned<F, Fut, T, E>(
+    pub fn execute_owned<F, Fut, T, E, M>(
         &self,
         call: F,
-    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<F, Fut, T, E>
+    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<F, Fut, T, E, M>
     where
         F: FnMut(Attempt) -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
-        E: Send + 'static,
+        E: AsError<M> + Send,
     {
         self.run(Owned::new(call)).result()
     }

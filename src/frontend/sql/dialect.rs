@@ -23,8 +23,9 @@ pub trait Dialect: sqlx::Database<Connection: Connection<Error = Error>> {
     ) -> Work<'_, bool, Error>;
 
     /// Makes sure that the transaction is still the one that was begun. A server that has rolled
-    /// it back answers COMMIT with a success.
-    const BEFORE_COMMIT: &'static str;
+    /// it back answers COMMIT with a success. It also takes off the limit, if one was set, and
+    /// returns whether the transaction is known to be read-only.
+    fn before_commit(connection: &mut Self::Connection, is_limited: bool) -> Work<'_, bool, Error>;
 
     /// Takes the limit off, where it does not end with the transaction.
     const LIFT_LIMIT: Option<&'static str>;
@@ -95,7 +96,13 @@ impl Dialect for sqlx::Postgres {
     }
 
     // After a failed statement, PostgreSQL refuses every other.
-    const BEFORE_COMMIT: &'static str = "SELECT 1";
+    fn before_commit(connection: &mut sqlx::PgConnection, _: bool) -> Work<'_, bool, Error> {
+        Box::pin(async move {
+            let row = connection.fetch_one("SHOW transaction_read_only").await?;
+            Ok(sqlx::Row::try_get::<&str, _>(&row, 0)? == "on")
+        })
+    }
+
     const LIFT_LIMIT: Option<&'static str> = None;
 
     fn execute<'c>(
@@ -141,7 +148,17 @@ impl Dialect for sqlx::MySql {
     }
 
     // A savepoint goes with its transaction.
-    const BEFORE_COMMIT: &'static str = "RELEASE SAVEPOINT tower_policy";
+    fn before_commit(
+        connection: &mut sqlx::MySqlConnection,
+        is_limited: bool,
+    ) -> Work<'_, bool, Error> {
+        let mut statements = String::from("RELEASE SAVEPOINT tower_policy");
+        if let (true, Some(lift)) = (is_limited, Self::LIFT_LIMIT) {
+            statements = format!("{lift}; {statements}");
+        }
+        Box::pin(async move { Self::execute(connection, statements).await.map(|()| false) })
+    }
+
     const LIFT_LIMIT: Option<&'static str> =
         Some("SET /*M! max_statement_time */ /*!50708 max_execution_time */ = @tower_policy");
 

@@ -1,22 +1,20 @@
-use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::AsError;
 use super::progress::{Progress, State};
 use crate::engine::classify;
 use crate::engine::{Attempt, Background, Invoker, Launch};
+use crate::errors::ErrorOpener;
 use crate::errors::verdict::{Health, Verdict};
-use crate::errors::{FaultView, Unwrapped};
 use crate::protocol::opaque::Opaque;
 
 /// The attempts at one transaction.
-pub struct TransactionInvoker<'a, F, E, M> {
+pub struct TransactionInvoker<'a, F, E> {
     pub attempt: F,
     pub progress: &'a Progress<'a, E>,
-    pub error: PhantomData<fn() -> M>,
+    pub is_joined: bool,
 }
 
-impl<F, Fut, T: 'static, E: AsError<M>, M> Invoker for TransactionInvoker<'_, F, E, M>
+impl<F, Fut, T: 'static, E: 'static> Invoker for TransactionInvoker<'_, F, E>
 where
     F: Fn() -> Fut,
     Fut: Future<Output = Result<T, E>>,
@@ -27,22 +25,27 @@ where
 
     /// A transaction runs on the pool that it was given.
     const HAS_ENDPOINTS: bool = false;
+    const SEES_COMMIT: bool = true;
+
+    fn is_joined(&self) -> bool {
+        self.is_joined
+    }
 
     fn is_in_doubt(&self) -> bool {
         self.progress.state().is_in_doubt
     }
 
-    fn unwrap_nested(error: &E) -> Unwrapped<'_> {
-        FaultView { inside: Some(error.open()), ..FaultView::of(error) }.unwrap_nested()
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.progress.open)
     }
 
     /// An error of the body's own is how it asks for a rollback. A wrapper may hide the driver's
     /// error, but not that the connection is gone.
-    fn presume(&self) -> Verdict {
-        match self.progress.state().is_cut_off {
+    fn presume(&self) -> Option<Verdict> {
+        Some(match self.progress.state().is_cut_off {
             true => Verdict::fault().cause(classify::sql::CONNECTION),
             false => Verdict::pass(),
-        }
+        })
     }
 
     /// Only we have seen the pool, and so know why it gave no connection. And only we have asked

@@ -10,9 +10,6 @@ mod progress;
 mod sql_server;
 mod transaction;
 
-use std::error::Error;
-use std::marker::PhantomData;
-
 use invoker::TransactionInvoker;
 use progress::Progress;
 #[cfg(feature = "tiberius")]
@@ -21,13 +18,13 @@ use tokio::sync::Mutex;
 use transaction::{Begin, Body};
 pub use transaction::{Transaction, Work};
 
-use crate::engine::{CallFuture, nesting};
+use crate::engine::CallFuture;
+pub use crate::errors::AsError;
 use crate::errors::PolicyError;
 use crate::errors::verdict::Marks;
 use crate::protocol::opaque::Opaque;
 use crate::protocol::service::Source;
 use crate::registry::Policy;
-use crate::telemetry::Warning;
 
 /// Where a transaction comes from: a `&PgPool`, a `&MySqlPool` or a `&SqlServer`, or a
 /// `&mut Transaction` to join. A helper that takes any of PostgreSQL's has the bound
@@ -40,38 +37,11 @@ pub trait Database: Begin {}
 
 impl<D: Begin> Database for D {}
 
-/// An error whose sources can be searched: any [`Error`], a `BoxError` or an `anyhow::Error`.
-pub trait AsError<M>: sealed::Open<M> {}
-
-impl<M, E: sealed::Open<M>> AsError<M> for E {}
-
-mod sealed {
-    use super::Error;
-
-    pub trait Open<M>: Send + 'static {
-        fn open(&self) -> &(dyn Error + 'static);
-    }
-
-    pub struct Itself;
-    pub struct Boxed;
-
-    impl<E: Error + Send + 'static> Open<Itself> for E {
-        fn open(&self) -> &(dyn Error + 'static) {
-            self
-        }
-    }
-
-    impl<E: AsRef<dyn Error + Send + Sync> + Send + 'static> Open<Boxed> for E {
-        fn open(&self) -> &(dyn Error + 'static) {
-            self.as_ref()
-        }
-    }
-}
-
 impl Policy {
     /// Runs `body` in a transaction, and commits if it returns `Ok`. The policy covers all of it,
-    /// from taking a connection to COMMIT, and each attempt begins afresh. **Whatever `body` does
-    /// outside the database happens again.**
+    /// from taking a connection to COMMIT, and each attempt begins afresh. It is not retried after a
+    /// [write](crate::manual::nesting#writes) under another policy, such as a POST through a layer.
+    /// Whatever else `body` does outside the database happens again.
     ///
     /// ```
     /// # #[cfg(feature = "postgres")]
@@ -92,7 +62,8 @@ impl Policy {
     ///   [`CommitUnknown`](PolicyError::CommitUnknown).
     /// - It is never hedged. A connection whose attempt is dropped is closed, not pooled.
     /// - The server is told the attempt's deadline, so that it ends a statement that was left.
-    /// - Given `&mut tx`, it joins that transaction: it runs once, and the owner retries.
+    /// - Given `&mut tx`, it joins that transaction: it runs once, within its own timeouts and
+    ///   with no slot or permit, and the owner retries.
     ///
     /// # Errors
     ///
@@ -107,7 +78,7 @@ impl Policy {
         D: Database,
         F: for<'c> FnMut(Transaction<'c, 'env, D::Connection>) -> Work<'c, T, E> + Send,
         T: Send + 'static,
-        E: From<D::Error> + AsError<M>,
+        E: From<D::Error> + AsError<M> + Send,
     {
         self.run_transaction(database, body)
     }
@@ -135,7 +106,7 @@ impl Policy {
         F: for<'c> AsyncFnMut(Transaction<'c, 'env, D::Connection>) -> Result<T, E>,
         F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
         T: Send + 'static,
-        E: From<D::Error> + AsError<M>,
+        E: From<D::Error> + AsError<M> + Send,
     {
         self.run_transaction(database, body)
     }
@@ -149,31 +120,24 @@ impl Policy {
         D: Database,
         F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
         T: Send + 'static,
-        E: From<D::Error> + AsError<M>,
+        E: From<D::Error> + AsError<M> + Send,
     {
         let policy = self.clone();
         async move {
             let (plan, operation) = policy.load(None);
-            if !D::JOINS && nesting::is_in_transaction() {
-                let message = format_args!(
-                    "a transaction begins inside another, so it commits by itself, and again when \
-                     the other is retried; pass `&mut tx` to join it"
-                );
-                plan.rules.identity.warn_once(Warning::SeparateTransaction, message);
-            }
+
             // Attempts take turns, so the lock is never waited for.
             let parts = &Mutex::new((database, body));
             let kept = std::sync::Arc::clone(&plan);
-            let progress = &Progress::new(&kept.rules.sql, E::open);
+            let progress = &Progress::new(&kept.rules.sql, E::as_error);
             let attempt = move || async move {
                 let (database, body) = &mut *parts.lock().await;
                 // Without the box, Rust 1.89 cannot prove that this future is `Send`.
                 let work: Work<'_, T, E> = Box::pin(database.run(body, progress));
                 work.await
             };
-            let invoker = TransactionInvoker { attempt, progress, error: PhantomData::<fn() -> M> };
-            // Until COMMIT is sent, nothing has taken effect.
-            let marks = Marks { is_idempotent: true, is_transaction: true, ..policy.marks() };
+            let invoker = TransactionInvoker { attempt, progress, is_joined: D::JOINS };
+            let marks = Marks { is_transaction: true, ..policy.marks() };
             let protocol = Opaque::closure(marks);
             CallFuture::new(plan, operation.unwrap_or_default(), invoker, protocol).result().await
         }

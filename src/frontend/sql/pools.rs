@@ -54,9 +54,9 @@ where
     let mut transaction = progress.note(begun)?;
     let ready = async {
         let value = work(&mut *transaction, body).await?;
-        let check = lift_limit.into_iter().chain([D::BEFORE_COMMIT]).collect::<Vec<_>>().join("; ");
-        D::execute(&mut transaction, check).await?;
-        Ok::<_, E>((value, progress.may_commit::<D::Connection>()?))
+        let is_read_only = D::before_commit(&mut transaction, limit.is_some()).await?;
+        let announced = progress.may_commit::<D::Connection>()?;
+        Ok::<_, E>((value, if is_read_only { announced.without_changes() } else { announced }))
     };
     match ready.await {
         Ok((value, announced)) => {

@@ -1,6 +1,5 @@
 //! How far an attempt at a transaction has come.
 
-use std::error::Error;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,13 +7,13 @@ use parking_lot::Mutex;
 use super::transaction::Connection;
 use crate::engine::classify;
 use crate::engine::nesting::Commit;
-use crate::errors::FaultView;
+use crate::errors::{ErrorOpener, FaultView};
 use crate::options::SqlOptions;
 
 /// It outlives the attempt, which a timeout may drop. `E` is the body's error.
 pub struct Progress<'a, E> {
     options: &'a SqlOptions,
-    open: fn(&E) -> &(dyn Error + 'static),
+    pub open: ErrorOpener<E>,
     state: Mutex<State>,
 }
 
@@ -33,7 +32,7 @@ pub struct State {
 }
 
 impl<'a, E: 'static> Progress<'a, E> {
-    pub fn new(options: &'a SqlOptions, open: fn(&E) -> &(dyn Error + 'static)) -> Self {
+    pub fn new(options: &'a SqlOptions, open: ErrorOpener<E>) -> Self {
         Self { options, open, state: Mutex::default() }
     }
 }
@@ -59,7 +58,7 @@ impl<E> Progress<'_, E> {
 
     /// Whether the attempt may have failed because its server takes no writes.
     pub fn may_be_read_only<T>(&self, result: &Result<T, E>) -> bool {
-        let view = |error| FaultView { inside: Some((self.open)(error)), ..FaultView::NONE };
+        let view = |error| FaultView { inside: (self.open)(error), ..FaultView::NONE };
         result.as_ref().is_err_and(|error| classify::sql::may_be_read_only(&view(error)))
     }
 
@@ -80,7 +79,11 @@ impl<E> Progress<'_, E> {
             !classify::sql::proves_rollback(&FaultView::of(error), self.options)
         });
         self.update(|state| state.is_in_doubt = is_in_doubt);
-        announced.end(is_in_doubt);
+        match &answer {
+            Ok(()) => announced.committed(),
+            Err(_) if is_in_doubt => drop(announced),
+            Err(_) => announced.rolled_back(),
+        }
         answer
     }
 }

@@ -13,6 +13,7 @@ use super::sampler::{self, Sampler};
 use super::waiter::Waiter;
 use super::{Bulkhead, Release, Shared};
 use crate::engine::keyed::Entry;
+use crate::engine::nesting::{self, Address, Loan};
 use crate::engine::rules::Rules;
 use crate::engine::{
     BodyEnd, Cancel, GuardsBody, Has, Hold, Invoker, Note, OutcomeOf, Plan, Protocol, Step,
@@ -43,8 +44,15 @@ enum State {
     Outside,
     Queued(Box<Waiter>),
     Running(Slot),
-    /// The slot is shared with attempts in the background.
-    Lent(Hold),
+    /// The slot is shared with attempts in the background, or with a call that has borrowed it.
+    Shared(Box<SharedSlot>),
+}
+
+struct SharedSlot {
+    hold: Hold,
+    compartment: Address,
+    /// Whether it is the slot of the attempt that this call is made in.
+    is_borrowed: bool,
 }
 
 /// One of the bulkhead's slots. It has no `Drop`, so every way out of the step must free it.
@@ -54,6 +62,11 @@ struct Slot {
 }
 
 impl Slot {
+    #[inline]
+    fn compartment(&self, bulkhead: &Bulkhead) -> Address {
+        Address::of(bulkhead.shared.compartments.get(&self.entry))
+    }
+
     #[inline(always)]
     fn free(&self, bulkhead: &Bulkhead, was_stream: bool, reporter: Reporter<'_>) {
         reporter.count_out(&RUNNING, self.counted);
@@ -73,21 +86,21 @@ impl Slot {
     fn into_owned<Set: Has<Bulkhead>, Inv: Invoker>(
         self,
         call: &StepContext<'_, Set, Inv>,
-    ) -> LentSlot<Set> {
+    ) -> OwnedSlot<Set> {
         let (plan, operation) = (call.shared_plan.clone(), call.operation.clone());
-        LentSlot { slot: self, is_stream: false.into(), plan, operation }
+        OwnedSlot { slot: self, is_stream: false.into(), plan, operation }
     }
 }
 
-/// A slot that attempts in the background share, and that frees itself when it is dropped.
-struct LentSlot<Set: Has<Bulkhead>> {
+/// A slot that may outlive its call, and that frees itself when it is dropped.
+struct OwnedSlot<Set: Has<Bulkhead>> {
     slot: Slot,
     is_stream: AtomicBool,
     plan: Arc<Plan<Set>>,
     operation: OperationId,
 }
 
-impl<Set: Has<Bulkhead>> Drop for LentSlot<Set> {
+impl<Set: Has<Bulkhead>> Drop for OwnedSlot<Set> {
     fn drop(&mut self) {
         if let Some(bulkhead) = self.plan.strategies.get() {
             self.slot.free(
@@ -115,18 +128,23 @@ impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
             if let Err(refusal) = ready!(this.state.poll_enter(bulkhead, this.waited, call, cx)) {
                 return Poll::Ready(call.refuse(refusal));
             }
-            if bulkhead.options.adaptive {
+            if bulkhead.options.adaptive && !this.state.is_borrowed() {
                 *this.sampler = Sampler::start(bulkhead, call);
             }
         }
-        if let State::Lent(hold) = this.state {
-            call.lane.hold = Some(hold.clone());
+        let Some(bulkhead) = bulkhead else { return this.inner.poll(call, cx) };
+        match this.state {
+            State::Running(slot) => call.lane.bulkhead = Some(slot.compartment(bulkhead)),
+            State::Shared(slot) => {
+                (call.lane.bulkhead, call.lane.hold) =
+                    (Some(slot.compartment), Some(slot.hold.clone()));
+            }
+            State::Outside | State::Queued(_) => {}
         }
         let polled = this.inner.poll(call, cx);
-        if let State::Lent(_) = this.state {
-            call.lane.hold = None;
-        }
-        if let (Poll::Ready(outcome), Some(bulkhead)) = (&polled, bulkhead) {
+        (call.lane.bulkhead, call.lane.hold) = (None, None);
+        this.state.hand_over_loan(bulkhead, call);
+        if let Poll::Ready(outcome) = &polled {
             if bulkhead.options.adaptive
                 && let Some(sampler) = this.sampler.take()
             {
@@ -150,6 +168,7 @@ impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         };
         let why = this.inner.cancel(call, why);
         if let Some(bulkhead) = call.strategy() {
+            this.state.hand_over_loan(bulkhead, call);
             if let Some(sampler) = this.sampler.take() {
                 let ending = if why.blames() { sampler::timed_out(call) } else { Ending::Left };
                 sampler.end(ending, bulkhead, call);
@@ -189,7 +208,7 @@ impl Bulkhead {
 }
 
 impl GuardsBody for Bulkhead {
-    /// A note that holds a [`LentSlot`] frees it by being dropped.
+    /// A note that holds an [`OwnedSlot`] frees it by being dropped.
     fn end(&self, note: Note, _: BodyEnd<'_>, rules: &Rules, operation: &OperationId) {
         if let Some(entry) = Entry::restore(note.entry) {
             let slot = Slot { entry, counted: Counted(note.number) };
@@ -211,16 +230,22 @@ impl State {
             let Shared { compartments, limit, .. } = &*bulkhead.shared;
             let entry = compartments.find_or_share(call.key(&bulkhead.options.per)?, bulkhead);
             let (compartment, options) = (compartments.get(&entry), &bulkhead.options);
+            let address = Address::of(compartment);
+            let loan = if nesting::is_in_attempt() { Loan::of_enclosing(address) } else { None };
+            if let Some(hold) = loan.as_ref().and_then(Loan::try_borrow) {
+                *self = Self::borrowed(hold, address);
+                return Poll::Ready(Ok(()));
+            }
             let may_ask = !options.adaptive || bulkhead.lets_ask(compartment, call);
             if may_ask && compartment.try_enter(limit) {
-                self.run(entry, call);
+                self.run(entry, bulkhead, call);
                 return Poll::Ready(Ok(()));
             }
             // An adaptive limit may hold calls back, and lets critical ones pass, by way of the queue.
             if !may_ask || (options.max_queued_actions == 0 && !options.adaptive) {
                 return Poll::Ready(Err(bulkhead.full(&entry)));
             }
-            *self = Self::Queued(Waiter::join(entry, bulkhead, call, cx));
+            *self = Self::Queued(Waiter::join(entry, loan, bulkhead, call, cx));
         }
         self.poll_queue(bulkhead, waited, call, cx)
     }
@@ -235,6 +260,13 @@ impl State {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         let Self::Queued(waiter) = self else { return Poll::Ready(Ok(())) };
+        if let Some(hold) = waiter.poll_loan(cx) {
+            *waited = nanos(call.now().since(waiter.since));
+            waiter.withdraw(bulkhead, call);
+            *self =
+                Self::borrowed(hold, Address::of(bulkhead.shared.compartments.get(&waiter.entry)));
+            return Poll::Ready(Ok(()));
+        }
         if !ready!(waiter.poll(bulkhead, call, cx)) {
             let full = bulkhead.full(&waiter.entry);
             self.leave(bulkhead, call);
@@ -242,7 +274,7 @@ impl State {
         }
         if let Self::Queued(waiter) = std::mem::take(self) {
             *waited = nanos(call.now().since(waiter.since));
-            self.run(waiter.entry, call);
+            self.run(waiter.entry, bulkhead, call);
         }
         Poll::Ready(Ok(()))
     }
@@ -251,14 +283,54 @@ impl State {
     fn run<Set: Has<Bulkhead>, Inv: Invoker>(
         &mut self,
         entry: Entry<Compartment>,
+        bulkhead: &Bulkhead,
         call: &StepContext<'_, Set, Inv>,
     ) {
-        let slot =
-            Slot { entry, counted: call.reporter().count_in(&RUNNING, call.history.started) };
+        let counted = call.reporter().count_in(&RUNNING, call.history.started);
+        *self = Self::Running(Slot { entry, counted });
         if call.is_in_background() {
-            *self = Self::Lent(Arc::new(slot.into_owned(call)));
-        } else {
-            *self = Self::Running(slot);
+            self.share(bulkhead, call);
+        }
+    }
+
+    fn borrowed(hold: Hold, compartment: Address) -> Self {
+        Self::Shared(Box::new(SharedSlot { hold, compartment, is_borrowed: true }))
+    }
+
+    fn is_borrowed(&self) -> bool {
+        matches!(self, Self::Shared(slot) if slot.is_borrowed)
+    }
+
+    /// Lets the slot outlive the call, and gives a share in it.
+    #[cold]
+    fn share<Set: Has<Bulkhead>, Inv: Invoker>(
+        &mut self,
+        bulkhead: &Bulkhead,
+        call: &StepContext<'_, Set, Inv>,
+    ) -> Option<Hold> {
+        *self = match std::mem::take(self) {
+            Self::Running(slot) => {
+                let compartment = slot.compartment(bulkhead);
+                let hold = Arc::new(slot.into_owned(call));
+                Self::Shared(Box::new(SharedSlot { hold, compartment, is_borrowed: false }))
+            }
+            other => other,
+        };
+        let Self::Shared(slot) = self else { return None };
+        Some(slot.hold.clone())
+    }
+
+    /// An inner call on another task may outlive the attempt whose slot it has borrowed.
+    #[inline]
+    fn hand_over_loan<Set: Has<Bulkhead>, Inv: Invoker>(
+        &mut self,
+        bulkhead: &Bulkhead,
+        call: &mut StepContext<'_, Set, Inv>,
+    ) {
+        if let Some(loan) = call.unreturned_loan.take()
+            && let Some(hold) = self.share(bulkhead, call)
+        {
+            loan.hand_over(hold);
         }
     }
 
@@ -272,11 +344,13 @@ impl State {
                 slot.begin_stream(bulkhead);
                 Note { entry: slot.entry.erase(), number: slot.counted.0 }
             }
-            Self::Lent(hold) => {
-                if let Some(lent) = hold.downcast_ref::<LentSlot<Set>>() {
-                    lent.is_stream.store(lent.slot.begin_stream(bulkhead), Relaxed);
+            // The lender may want its slot for another call before it reads this body.
+            Self::Shared(slot) if slot.is_borrowed => return,
+            Self::Shared(slot) => {
+                if let Some(owned) = slot.hold.downcast_ref::<OwnedSlot<Set>>() {
+                    owned.is_stream.store(owned.slot.begin_stream(bulkhead), Relaxed);
                 }
-                Note { entry: Entry::Held(hold), number: 0 }
+                Note { entry: Entry::Held(slot.hold), number: 0 }
             }
             Self::Outside | Self::Queued(_) => return,
         };
@@ -288,7 +362,7 @@ impl State {
         match std::mem::take(self) {
             Self::Running(slot) => slot.free(bulkhead, false, call.reporter()),
             Self::Queued(waiter) => waiter.leave(bulkhead, call),
-            Self::Outside | Self::Lent(_) => {}
+            Self::Outside | Self::Shared(_) => {}
         }
     }
 }

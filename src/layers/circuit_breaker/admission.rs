@@ -7,11 +7,12 @@ use super::member::ProbeTurn;
 use super::{Breaker, Terms};
 use crate::engine::circuit::{Machine, Ticket};
 use crate::engine::keyed::Entry;
+use crate::engine::nesting::{self, Address};
 use crate::engine::{Invoker, Protocol, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::Per;
 use crate::store::{Answer, Change, Claim, OnError};
-use crate::telemetry::{OperationId, Reporter};
+use crate::telemetry::{CircuitState, OperationId, Reporter};
 use crate::util::time::Moment;
 
 const ISOLATED: Refusal = Refusal::Circuit { retry_after: None };
@@ -113,7 +114,11 @@ impl Breaker {
         }
         let Some(entry) = entry else { return Ok(None) };
         let circuit = self.circuits.get(&entry);
+        let is_in_probe = nesting::is_in_probe(Address::of(circuit));
         let admitted = circuit.change(now, None, reporter, |machine, member| {
+            if is_in_probe && machine.state() == CircuitState::HalfOpen {
+                return Ok(Ok(Ticket::INSIDE_PROBE));
+            }
             let asked = self
                 .fleet
                 .as_ref()

@@ -106,7 +106,7 @@ impl Strategy for Breaker {
         Needs {
             attempt_times: self.options.slow_call_duration.is_some(),
             blame: true,
-            causes: self.options.by_cause,
+
             ..Needs::counting(counters)
         }
     }

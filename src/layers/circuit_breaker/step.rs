@@ -9,6 +9,7 @@ use super::circuit::Observation;
 use super::{Breaker, Counts};
 use crate::engine::circuit::Ticket;
 use crate::engine::keyed::Entry;
+use crate::engine::nesting::Address;
 use crate::engine::rules::Rules;
 use crate::engine::{
     BodyEnd, Cancel, FailureOf, GuardsBody, Has, Invoker, Note, OutcomeOf, Step, StepContext,
@@ -60,7 +61,15 @@ impl<Set: Has<Breaker>, Inv: Invoker, Inner: Step<Set, Inv>, const PER_ATTEMPT: 
             }
             *this.is_admitted = true;
         }
-        let mut outcome = ready!(this.inner.poll(call, cx));
+        let probe = breaker.zip(this.pass.as_ref()).filter(|(_, pass)| pass.ticket.is_probe);
+        if let Some((breaker, pass)) = probe {
+            call.lane.probed_circuit = Some(Address::of(breaker.circuits.get(&pass.entry)));
+        }
+        let polled = this.inner.poll(call, cx);
+        if probe.is_some() {
+            call.lane.probed_circuit = None;
+        }
+        let mut outcome = ready!(polled);
         if let Some(breaker) = breaker {
             *this.is_admitted = false;
             match &mut outcome {
@@ -186,6 +195,9 @@ impl Breaker {
         call: &mut StepContext<'_, Set, Inv>,
     ) -> Option<Duration> {
         let (pass, reporter) = (pass?, self.reporter(call.rules(), call.operation));
+        if pass.ticket == Ticket::INSIDE_PROBE && observation.health != Health::Bad {
+            return None;
+        }
         self.circuits.get(&pass.entry).record(
             pass.ticket,
             observation,

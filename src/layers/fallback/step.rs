@@ -6,8 +6,8 @@ use pin_project_lite::pin_project;
 
 use crate::engine::rules::{BoxFallback, FallbackFuture, FallbackInput};
 use crate::engine::{Attempts, Cancel, Invoker, OutcomeOf, OutputOf, Protocol, Step, StepContext};
-use crate::errors::PolicyError;
 use crate::errors::outcome::{Outcome, Refusal};
+use crate::errors::{Fault, PolicyError};
 use crate::telemetry::Warning;
 use crate::telemetry::{Hook, Metric, event};
 
@@ -73,6 +73,10 @@ fn start<Set, Inv: Invoker>(
             ) =>
         {
             None
+        }
+        // Another attempt is making this write, so there is nothing to replace or to compensate.
+        Outcome::Failed(failure) if matches!(failure.fault, Fault::DuplicateWrite) => {
+            return Err(outcome);
         }
         Outcome::Failed(failure) if failure.verdict.fault => Some(call.view(failure)),
         _ => return Err(outcome),

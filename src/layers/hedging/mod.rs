@@ -12,7 +12,7 @@ pub use step::HedgingStep;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::Keyed;
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Protocol, Step, StepContext, Strategy};
+use crate::engine::{Has, Invoker, Needs, Step, StepContext, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
 /// Starts another attempt when the first is slow or fails, and takes the first good answer.
@@ -57,7 +57,7 @@ impl Hedging {
     /// Whether this call may run twice at once.
     #[inline]
     fn applies<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) -> bool {
-        self.options.applies_to.covers(call.protocol.overlap()) && !call.history.has_transaction
+        self.options.applies_to.covers(call.overlap())
     }
 }
 

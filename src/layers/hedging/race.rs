@@ -6,7 +6,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::Hedging;
-use crate::engine::{Cancel, DeferredFault, FailureOf, Invoker, OutcomeOf, Step, StepContext};
+use crate::engine::{
+    Cancel, DeferredFault, Denial, FailureOf, Invoker, OutcomeOf, Step, StepContext,
+};
 use crate::errors::FaultView;
 use crate::errors::outcome::{Exhausted, Outcome};
 use crate::errors::verdict::Resend;
@@ -23,6 +25,8 @@ struct OpenLane<Inner> {
     opened_at: Moment,
     /// Whether it got past the bulkhead and the breaker.
     ran: bool,
+    /// The number of its latest attempt.
+    attempt: Option<u32>,
 }
 
 impl<Inner> OpenLane<Inner> {
@@ -38,6 +42,8 @@ pub struct Race<Inv: Invoker, Inner> {
     ran: u32,
     /// Whether the last lane that was due could not be opened.
     is_cut_short: bool,
+    /// Whether the budget has denied the lane that was to follow the last fault.
+    is_over_budget: bool,
     /// Whether a fault has ruled out any further lane.
     is_closed: bool,
     /// When to open the next lane, if at all.
@@ -61,12 +67,14 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
             hedge: None,
             opened_at: call.history.started,
             ran: call.history.attempts > 0,
+            attempt: call.history.attempts.checked_sub(1),
         };
         let mut race = Self {
             lanes: Vec::new(),
             opened: 1,
             ran: first.ran.into(),
             is_cut_short: false,
+            is_over_budget: false,
             is_closed: false,
             next: Some(call.now()),
             lost: None,
@@ -141,10 +149,25 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
             let polled = lane.steps(first.as_mut()).poll(call, cx);
             lane.ran = had_run || call.history.attempts != attempts;
             self.ran += u32::from(lane.ran && !had_run);
-            // The lane that begins a transaction goes on alone, or two could commit.
-            if call.history.has_transaction && !had_transaction {
-                self.drop_lanes(first.as_mut(), call, |at, _| at != index);
+            if call.history.attempts != attempts {
+                lane.attempt = Some(call.history.attempts - 1);
+            }
+            // The lane that begins a write or a transaction goes on alone. A write may have begun
+            // on another thread, and so in a lane other than the one that was just polled.
+            let writer = call
+                .writer()
+                .and_then(|writer| self.lanes.iter().position(|lane| lane.attempt == Some(writer)));
+            let began_transaction = call.history.has_transaction && !had_transaction;
+            if let Some(alone) = writer.or(began_transaction.then_some(index)) {
+                let is_dropped = alone != index;
+                if is_dropped {
+                    call.discard_outcome();
+                }
+                self.drop_lanes(first.as_mut(), call, |at, _| at != alone);
                 index = 0;
+                if is_dropped {
+                    continue;
+                }
             }
             let Poll::Ready(outcome) = polled else {
                 index += 1;
@@ -238,19 +261,25 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
         self.next = None;
         let overlaps = !self.lanes.is_empty();
         let is_too_late = call.now() >= call.lane.deadline.at() || call.is_draining();
-        if is_too_late || (overlaps && !hedging.applies(call)) {
+        if is_too_late || call.has_written() || (overlaps && !hedging.applies(call)) {
             return;
         }
+        if overlaps && !hedging.take_allowance(call) {
+            self.is_cut_short = true;
+            return;
+        }
+        let prepared = call.prepare_another(overlaps);
         self.is_cut_short =
-            (overlaps && !hedging.take_allowance(call)) || !call.prepare_another(overlaps);
-        if self.is_cut_short {
+            prepared == Err(Denial::CannotReplay) || (overlaps && prepared.is_err());
+        self.is_over_budget = !overlaps && prepared == Err(Denial::OverBudget);
+        if prepared.is_err() {
             return;
         }
         call.reporter().count(&HEDGES);
         call.rules().identity.traffic.count(|tally| tally.hedges += 1);
         event!(debug, call.reporter(), "hedging");
         let hedge = Some(Box::pin(Inner::default()));
-        self.lanes.push(OpenLane { hedge, opened_at: call.now(), ran: false });
+        self.lanes.push(OpenLane { hedge, opened_at: call.now(), ran: false, attempt: None });
         self.opened += 1;
         self.next = hedging.next_hedge(self.opened, call);
     }
@@ -293,8 +322,11 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
                 if let Some(record) = self.deferred.take() {
                     record(call.view(failure));
                 }
-                if self.ran > 1 && !self.is_cut_short {
-                    failure.exhausted = Some(Exhausted::Hedges(call.history.attempts));
+                let exhausted = Exhausted::Hedges(call.history.attempts);
+                if self.is_over_budget {
+                    failure.exhausted.get_or_insert(exhausted);
+                } else if self.ran > 1 && !self.is_cut_short && !call.has_written() {
+                    failure.exhausted = Some(exhausted);
                 }
             }
         }

@@ -31,8 +31,8 @@ use crate::telemetry::Hook;
 /// - **Shared:** the budget, if there is one.
 /// - **Cancellation:** the running attempt is dropped, and no other starts.
 /// - **Errors:** [`RetryExhausted`](crate::PolicyError::RetryExhausted), also at once when the
-///   next wait would pass the deadline. If no second attempt was made, the one outcome comes back
-///   as it is.
+///   budget is spent or a later wait would pass the deadline. Otherwise, if no second attempt was
+///   made, the one outcome comes back as it is.
 pub type RetryLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Retry, Calls, OnGiveUp>;
 
 /// The service that [`RetryLayer`] makes of `S`.

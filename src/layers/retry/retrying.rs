@@ -7,10 +7,13 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::Retry;
+use crate::engine::nesting::Inherited;
 use crate::engine::rules::{NextAttempt, Preparation};
-use crate::engine::{Attempts, FailureOf, Invoker, OutcomeOf, Protocol, StepContext};
+use crate::engine::{
+    Attempts, Denial, FailureOf, Invoker, Nesting, OutcomeOf, Protocol, StepContext,
+};
 use crate::errors::outcome::{Exhausted, Outcome};
-use crate::errors::verdict::{Health, Resend};
+use crate::errors::verdict::{Effect, Health, Resend};
 use crate::telemetry::{Hook, Metric, event};
 use crate::util::time::Moment;
 
@@ -100,6 +103,8 @@ impl<Inv: Invoker> Retrying<Inv> {
         if goes_on && self.resume_at > call.now() {
             ready!(call.poll_until(self.resume_at));
         }
+        // A task that the failed attempt left behind may have written during the wait.
+        let goes_on = goes_on && !call.has_written() && !call.is_in_doubt();
         Poll::Ready(match std::mem::replace(&mut self.stage, Stage::Attempting) {
             Stage::Preparing(_, mut last) | Stage::Waiting(mut last) if !goes_on => {
                 call.refund();
@@ -206,7 +211,10 @@ impl Retry {
                 return Break(Outcome::Failed(failure));
             }
         };
-        if !call.prepare_another(false) {
+        if let Err(denial) = call.prepare_another(false) {
+            if denial == Denial::OverBudget {
+                failure.exhausted = Some(Exhausted::Retries(made.saturating_add(1)));
+            }
             return Break(Outcome::Failed(failure));
         }
         *count += 1;
@@ -215,7 +223,11 @@ impl Retry {
         match &call.rules().code.before_retry {
             Some(prepare) => {
                 let next = Retrying::next_attempt(&failure, call);
-                retrying.stage = Stage::Preparing(prepare(next), failure);
+                // A POST for a new token is no part of any attempt that may be repeated.
+                let inherited = call.inherited(call.history.attempts);
+                let inherited = Inherited { effect: Effect::Idempotent, ..inherited };
+                let preparation = Box::pin(Nesting::between_attempts(inherited, prepare(next)));
+                retrying.stage = Stage::Preparing(preparation, failure);
             }
             None => retrying.begin_wait(failure, call),
         }

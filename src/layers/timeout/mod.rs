@@ -62,7 +62,7 @@ pub type AttemptTimeoutService<S, Calls = Http, OnGiveUp = Auto> =
     StrategyService<S, AttemptTimeout, Calls, OnGiveUp>;
 
 /// One of the two places where a policy has a timeout.
-pub trait Limit: 'static {
+pub trait Limit: Strategy {
     const SCOPE: TimeoutScope;
 
     fn options(&self) -> &TimeoutOptions;
@@ -72,6 +72,7 @@ pub struct Timeout(TimeoutOptions);
 
 impl Strategy for Timeout {
     const NAME: &'static str = "timeout";
+    const APPLIES_WHEN_JOINED: bool = true;
     type Options = TimeoutOptions;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
 
@@ -101,6 +102,7 @@ pub struct AttemptTimeout(TimeoutOptions);
 
 impl Strategy for AttemptTimeout {
     const NAME: &'static str = "attempt_timeout";
+    const APPLIES_WHEN_JOINED: bool = true;
     type Options = Duration;
     type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
 

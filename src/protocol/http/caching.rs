@@ -133,7 +133,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             priority: Some(priority),
             charge: call.charge.clone(),
             extras: call.redirect_flag().map(Extras::watching),
-            route_caches: None,
+
             ..*call
         };
         Self::share(&mut fork);
@@ -171,7 +171,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
 
     #[inline]
     fn take_route_caches(call: &mut HttpCall<Req, Res>) -> Option<Box<RouteCaches>> {
-        call.route_caches.take()
+        call.extras.as_mut()?.route_caches.take()
     }
 
     fn headers_mut(output: &mut Res::Output) -> Option<&mut HeaderMap> {

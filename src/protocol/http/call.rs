@@ -16,7 +16,7 @@ use super::{HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::classify;
 use crate::engine::rules::{OwnResponse, Rules};
 use crate::engine::{Deadline, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Overlap, Repeat, Resend, Verdict};
+use crate::errors::verdict::{Effect, Overlap, Repeat, Resend, Verdict};
 use crate::errors::{FaultView, GiveUp};
 use crate::options::{Charge, Per, Priority};
 use crate::protocol::redirect::RedirectFlag;
@@ -35,6 +35,7 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) side: Side,
     pub(super) repeat: Repeat,
     pub(super) overlap: Overlap,
+    pub(super) effect: Effect,
     pub(super) has_key: bool,
     /// Whether a `grpc-status` in the answer counts. It does for gRPC-Web too.
     pub(super) expects_grpc_status: bool,
@@ -54,8 +55,7 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) has_long_body: bool,
     #[cfg(feature = "cache")]
     pub(super) for_cache: super::caching::Facts,
-    #[cfg(feature = "cache")]
-    pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
+
     pub(super) response: PhantomData<fn() -> Res>,
 }
 
@@ -66,11 +66,14 @@ pub(super) struct Extras {
     pub(super) quota_headers: Option<HeaderMap>,
     /// Only a client's request whose method is not idempotent is watched for redirects.
     pub(super) redirected: Option<RedirectFlag>,
+    /// The caches of other policies that a write under `by_route` has to invalidate.
+    #[cfg(feature = "cache")]
+    pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
 }
 
 impl Extras {
     pub(super) fn watching(flag: RedirectFlag) -> Box<Self> {
-        Box::new(Self { quota_headers: None, redirected: Some(flag) })
+        Box::new(Self { redirected: Some(flag), ..Self::default() })
     }
 }
 
@@ -116,6 +119,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
 }
 
 impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
+    const IS_OPAQUE: bool = false;
     type Reply = Res;
     type Output = Res::Output;
     #[cfg(feature = "cache")]
@@ -176,6 +180,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     #[inline]
     fn overlap(&self) -> Overlap {
         self.overlap
+    }
+
+    #[inline]
+    fn effect(&self) -> Effect {
+        self.effect
     }
 
     fn faults_are_errors(&self) -> bool {

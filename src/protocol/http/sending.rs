@@ -49,12 +49,19 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             deadline = deadline.min(propagate::deadline(view.headers));
             priority = priority.or_else(|| propagate::priority(&view, &rules.http.trusted_proxies));
         }
-        let (repeat, overlap) = view.safety(side, is_grpc, facts.marks.is_idempotent, rules);
+        let (repeat, overlap, effect) =
+            view.safety(side, is_grpc, facts.marks.is_idempotent, rules);
         let has_key = !view.method.is_safe() && view.has_key(side);
         // A client's request that never ran may go again, whatever its method.
         let least = if is_route { Repeat::Repeatable } else { Repeat::Unsafe };
         let may_go_again = rules.needs.replay && repeat >= least;
         let may_be_redirected = !is_route && !is_grpc && !view.method.is_idempotent();
+        let extras = may_be_redirected.then(|| Extras::watching(RedirectFlag::default()));
+        #[cfg(feature = "cache")]
+        let extras = match facts.route_caches {
+            None => extras,
+            route_caches => Some(Box::new(Extras { route_caches, ..*extras.unwrap_or_default() })),
+        };
         Self {
             head: Some(head),
             keep_head: may_go_again || rules.code.wants_head(),
@@ -65,6 +72,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             side,
             repeat,
             overlap,
+            effect,
             has_key,
             expects_grpc_status,
             is_grpc,
@@ -74,13 +82,12 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             faults_are_errors: facts.marks.faults_are_errors,
             answers_caller: is_route || facts.responds,
             is_spent: false,
-            extras: may_be_redirected.then(|| Extras::watching(RedirectFlag::default())),
+            extras,
             charge: facts.marks.charge,
             has_long_body,
             #[cfg(feature = "cache")]
             for_cache,
-            #[cfg(feature = "cache")]
-            route_caches: facts.route_caches,
+
             response: PhantomData,
         }
     }

@@ -1,14 +1,18 @@
 //! What a request's head says, whichever library it is from.
 
 use std::fmt::Write;
+use std::hash::BuildHasher;
 
+use foldhash::fast::FixedState;
 use http::header::UPGRADE;
 use http::{Extensions, HeaderMap, Method, Version};
 
 use crate::engine::rules::Rules;
-use crate::errors::verdict::{Overlap, Repeat};
+use crate::errors::verdict::{Effect, Overlap, Repeat, WriteId};
 use crate::protocol::Idempotent;
 use crate::telemetry::{OperationName, Side};
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 pub struct RequestView<'a> {
     pub method: &'a Method,
@@ -41,31 +45,46 @@ impl<'a> RequestView<'a> {
         }
     }
 
-    /// Whether the request may go again, and whether beside itself. `is_declared` says that its
-    /// handle is marked as idempotent.
+    /// Whether the request may go again, whether beside itself, and whether it is a write.
+    /// `is_declared` says that its handle is marked as idempotent.
     pub fn safety(
         &self,
         side: Side,
         is_grpc: bool,
         is_declared: bool,
         rules: &Rules,
-    ) -> (Repeat, Overlap) {
+    ) -> (Repeat, Overlap, Effect) {
+        let is_allowed_by_policy = || {
+            rules.http.retry_unsafe_methods || (is_grpc && rules.http.is_idempotent_grpc(self.path))
+        };
+        let (overlap, effect) = if is_declared || self.extension::<Idempotent>().is_some() {
+            (Overlap::Safe, Effect::Idempotent)
+        } else if self.method.is_safe() {
+            (Overlap::Safe, Effect::Unknown)
+        } else if is_allowed_by_policy() {
+            (Overlap::Marked, Effect::Idempotent)
+        } else if self.method.is_idempotent() {
+            (Overlap::Resendable, Effect::Unknown)
+        } else {
+            let overlap = if self.has_key(side) { Overlap::Resendable } else { Overlap::Never };
+            (overlap, Effect::Write(self.write_id(side, rules)))
+        };
         if self.method == Method::CONNECT || self.is_upgrade() {
-            return (Repeat::Never, Overlap::Never);
+            return (Repeat::Never, Overlap::Never, effect);
         }
-        let overlap =
-            if self.method.is_safe() || is_declared || self.extension::<Idempotent>().is_some() {
-                Overlap::Safe
-            } else if rules.http.retry_unsafe_methods
-                || (is_grpc && rules.http.is_idempotent_grpc(self.path))
-            {
-                Overlap::Marked
-            } else if self.method.is_idempotent() || self.has_key(side) {
-                Overlap::Resendable
-            } else {
-                return (Repeat::Unsafe, Overlap::Never);
-            };
-        (Repeat::Idempotent, overlap)
+        let repeat = if overlap == Overlap::Never { Repeat::Unsafe } else { Repeat::Idempotent };
+        (repeat, overlap, effect)
+    }
+
+    /// Of layers that are stacked on one client, the outermost decides on resending: it has the
+    /// same key, or is a single layer that may know errors which the others do not.
+    fn write_id(&self, side: Side, rules: &Rules) -> Option<WriteId> {
+        let name = match self.headers.get(IDEMPOTENCY_KEY) {
+            Some(key) if self.has_key(side) => key.as_bytes(),
+            _ if rules.identity.is_standalone() => self.path.as_bytes(),
+            _ => return None,
+        };
+        WriteId::new(FixedState::default().hash_one(name) as u32)
     }
 
     /// Whether it has an `Idempotency-Key` that means something. On a route, any caller could send
@@ -73,7 +92,7 @@ impl<'a> RequestView<'a> {
     pub fn has_key(&self, side: Side) -> bool {
         let is_empty = |key: &[u8]| matches!(key.trim_ascii(), b"" | b"\"\"");
         side == Side::Client
-            && self.headers.get("idempotency-key").is_some_and(|key| !is_empty(key.as_bytes()))
+            && self.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !is_empty(key.as_bytes()))
     }
 
     /// Some clients offer h2c or TLS with every request, and expect an ordinary answer.

@@ -1,0 +1,31 @@
+//! Errors that no rule knows, in a call that runs SQL.
+
+use std::io::ErrorKind;
+
+use crate::engine::rules::Rules;
+use crate::errors::FaultView;
+use crate::errors::verdict::{Resend, Verdict};
+use crate::telemetry::Warning;
+
+/// The cause of every fault that has no code because there is no connection.
+pub const CONNECTION: &str = "connection";
+
+/// Most errors of a database are its answer to a wrong statement. To take them for faults would
+/// repeat writes, and would let one duplicate key open the circuit.
+pub fn unknown_sql_error(fault: &FaultView<'_>, type_name: &str, rules: &Rules) -> Verdict {
+    if let Some(error) = fault.io_errors().next() {
+        let was_sent = error.kind() != ErrorKind::ConnectionRefused;
+        let resend = if was_sent { Resend::IfIdempotent } else { Resend::Always };
+        return Verdict::fault().resend(resend).cause(CONNECTION);
+    }
+    if let Some(verdict) = rules.verdict_of_predicates(fault) {
+        return verdict;
+    }
+    let message = format_args!(
+        "no error of a known driver is among the sources of a `{type_name}`, so it passes through, \
+         neither retried nor counted. If it can be the database's, turn on the driver's feature and \
+         mark its error `#[from]` or `#[source]`, not `#[error(transparent)]`; or define `classify`"
+    );
+    rules.identity.warn_once(Warning::UnknownError, message);
+    Verdict::pass()
+}
