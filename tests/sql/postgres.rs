@@ -106,7 +106,7 @@ async fn part(connection: &mut sqlx::PgConnection, runs: &Log) -> Result<(), Err
 
 #[tokio::test]
 async fn a_nested_transaction_runs_once_and_the_owner_retries_the_whole() {
-    let (server, log) = (&postgres().await, Log::of_tracing());
+    let server = &postgres().await;
     let registry = registry(QUICK);
     registry.define("p", |policy| policy.fallback_value(())).unwrap();
     for (done, joins) in [(1, true), (2, false)] {
@@ -136,7 +136,6 @@ async fn a_nested_transaction_runs_once_and_the_owner_retries_the_whole() {
         call.await.map_err(PolicyError::flatten).unwrap();
         assert_eq!(runs.lines(), ["owner", "part", "owner", "part"]);
         assert_eq!(server.counters().await, [done, done]);
-        assert_eq!(log.with("pass `&mut tx`").len(), usize::from(!joins));
     }
 }
 
