@@ -94,7 +94,7 @@ impl Call {
 }
 
 /// One for each policy call around some code, outermost first. It is alive until that call ends.
-type Callers = Vec<Weak<()>>;
+pub type Callers = Vec<Weak<()>>;
 
 /// Calls the policy of the next level, around the level after that or the dependency.
 fn under_policy(
@@ -103,7 +103,7 @@ fn under_policy(
     mut request: Request<Body>,
 ) -> BoxFuture<'static, Result<Response<Body>, PolicyError<BoxError>>> {
     Box::pin(async move {
-        let (level, began, is_running) = (callers.len(), call.world.now(), Arc::new(()));
+        let (level, is_running) = (callers.len(), Arc::new(()));
         let (world, name) = (&call.world, &call.world.names[level]);
         callers.push(Arc::downgrade(&is_running));
         let around = callers.clone();
@@ -118,7 +118,9 @@ fn under_policy(
         }
         let _timed = PessimisticTimeout::watch(&call, name);
         let result = match (way, call.arrival.work) {
-            (None, Work::Transaction) => dependency::transaction(&call, layer.policy()).await,
+            (None, Work::Transaction) => {
+                dependency::transaction(&call, &around, layer.policy()).await
+            }
             (None, Work::Statement(wrapping)) => {
                 dependency::statement(&call, layer.policy(), wrapping).await
             }
@@ -145,7 +147,8 @@ fn under_policy(
         if let Some(FellBack(at)) = result.as_ref().ok().and_then(|it| it.extensions().get()) {
             world.meet("a fallback");
             let is_orphan = around.iter().any(|caller| caller.strong_count() == 0);
-            let fallback = Fallback { call: call.number, began, at: *at, is_orphan };
+            let fallback =
+                Fallback { call: call.number, of: Arc::downgrade(&is_running), at: *at, is_orphan };
             world.history.lock().fallbacks.push(fallback);
         }
         result

@@ -12,7 +12,7 @@ use tokio_util::compat::TokioAsyncWriteCompatExt;
 use tower_policy::sql::SqlServer;
 use tower_policy::{BoxError, Policy, PolicyError};
 
-use crate::application::{Answer, AppError, Call};
+use crate::application::{Answer, AppError, Call, Callers};
 use crate::draw::{End, Fate, HEALTHY_TAKES, Work, Wrapping};
 use crate::support::tds::{self, FINE, HANG_UP};
 use crate::world::{Visit, pause};
@@ -31,10 +31,10 @@ pub fn chunks(gap: u64, fails: impl Fn(u64) -> bool + Copy + Send + 'static) -> 
 
 impl Call {
     /// Records a visit, and gives its place in the history.
-    fn visit(&self, key: Option<HeaderValue>) -> usize {
+    fn visit(&self, key: Option<HeaderValue>, callers: Callers) -> usize {
         let visits = &mut self.world.history.lock().visits;
         let (call, at) = (self.number, self.world.now());
-        visits.push(Visit { call, at, ended: None, key, was_rolled_back: false });
+        visits.push(Visit { call, at, ended: None, key, was_rolled_back: false, callers });
         visits.len() - 1
     }
 
@@ -57,7 +57,7 @@ pub async fn serve(call: Arc<Call>, request: Request<Body>) -> Answer {
     let key = request.headers().get("idempotency-key").cloned();
     request.into_body().collect().await.inspect_err(|_| call.world.meet("a failed upload"))?;
     let fate = call.next_fate();
-    let _visiting = Visiting(&call, call.visit(key));
+    let _visiting = Visiting(&call, call.visit(key, Callers::new()));
     if call.arrival.is_healthy {
         pause(HEALTHY_TAKES).await;
         // Like any server, it hangs up on a reader who has stopped.
@@ -83,12 +83,15 @@ pub async fn serve(call: Arc<Call>, request: Request<Body>) -> Answer {
 
 async fn connect(
     call: Arc<Call>,
+    callers: Callers,
 ) -> tiberius::Result<Client<impl AsyncRead + AsyncWrite + Unpin + Send>> {
     let (ours, theirs) = tokio::io::duplex(8_192);
     // The server answers a COMMIT whether or not its client is still there.
     let connection = Arc::new(());
     let is_there = Arc::downgrade(&connection);
-    tokio::spawn(tds::serve(theirs, move |what| answer(call.clone(), what, is_there.clone())));
+    tokio::spawn(tds::serve(theirs, move |what| {
+        answer(call.clone(), callers.clone(), what, is_there.clone())
+    }));
     let stream = tokio_util::io::InspectReader::new(ours, move |_: &[u8]| _ = &connection);
     let mut config = Config::new();
     config.authentication(AuthMethod::sql_server("user", "password"));
@@ -104,7 +107,7 @@ pub async fn statement(
 ) -> Result<Response<Body>, PolicyError<BoxError>> {
     let policy = policy.operation(if call.arrival.is_healthy { "healthy-db" } else { "db" });
     let insert = async || {
-        connect(call.clone()).await?.execute("INSERT t", &[]).await?;
+        connect(call.clone(), Callers::new()).await?.execute("INSERT t", &[]).await?;
         Ok::<_, tiberius::error::Error>(Response::new(Body::empty()))
     };
     let wrap = match wrapping {
@@ -120,10 +123,11 @@ pub async fn statement(
 
 pub async fn transaction(
     call: &Arc<Call>,
+    callers: &Callers,
     policy: &Policy,
 ) -> Result<Response<Body>, PolicyError<BoxError>> {
-    let connector = call.clone();
-    let server = SqlServer::new(move || connect(connector.clone()));
+    let (call, callers) = (call.clone(), callers.clone());
+    let server = SqlServer::new(move || connect(call.clone(), callers.clone()));
     let write = policy.transaction(&server, |mut tx| {
         Box::pin(async move {
             tx.execute("UPDATE t", &[]).await?;
@@ -133,7 +137,7 @@ pub async fn transaction(
     write.await
 }
 
-async fn answer(call: Arc<Call>, what: &str, client: std::sync::Weak<()>) -> u32 {
+async fn answer(call: Arc<Call>, callers: Callers, what: &str, client: std::sync::Weak<()>) -> u32 {
     const DEADLOCK: u32 = 1205;
     const UNAVAILABLE: u32 = 40613;
 
@@ -149,7 +153,7 @@ async fn answer(call: Arc<Call>, what: &str, client: std::sync::Weak<()>) -> u32
     } else if what != commits {
         return FINE;
     }
-    let visit = call.visit(None);
+    let visit = call.visit(None, callers);
     pause(fate.takes).await;
     if fate.end == End::Cut || client.strong_count() == 0 {
         call.world.meet(if fate.end == End::Cut { "a cut COMMIT" } else { "a dropped COMMIT" });

@@ -81,11 +81,12 @@ fn commit_followed_doubt(scenario: &Scenario, history: &History, call: usize) ->
     scenario.arrivals[call].work.is_sql() && overlap(&visits(history, call))
 }
 
-/// A cached fetch goes on after the hedge that started it is dropped. A policy that it calls later
-/// has nothing to do with another hedge's COMMIT, and its fallback answers nobody.
+/// A cached fetch goes on after the hedge that started it is dropped. A fallback in it answers
+/// nobody, and has nothing to do with a COMMIT in another hedge.
 fn fallback_hid_doubt(scenario: &Scenario, history: &History, call: usize) -> bool {
     let hides = |fallback: &Fallback, commit: &Visit| {
-        let is_unrelated = fallback.is_orphan && commit.at < fallback.began;
+        let is_around = commit.callers.iter().any(|caller| caller.ptr_eq(&fallback.of));
+        let is_unrelated = fallback.is_orphan && !is_around;
         commit.at < fallback.at && is_open_at(commit, fallback.at) && !is_unrelated
     };
     let mut fallbacks = history.fallbacks.iter().filter(|fallback| fallback.call == call);

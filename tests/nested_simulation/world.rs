@@ -1,7 +1,7 @@
 //! Plays a scenario on the paused clock, and writes down what happens.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -14,7 +14,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Layer, service_fn};
 use tower_policy::{BoxError, Config, Event, PolicyError, PolicyService, Registry};
 
-use crate::application::{self, Call, FellBack, GAVE_UP, Wrapped};
+use crate::application::{self, Call, Callers, FellBack, GAVE_UP, Wrapped};
 use crate::dependency;
 use crate::draw::Scenario;
 
@@ -41,8 +41,9 @@ pub struct History {
 #[derive(Debug)]
 pub struct Fallback {
     pub call: usize,
-    /// When the policy was called, and when its fallback began.
-    pub began: u64,
+    /// The policy call, as it stands among [`Callers`].
+    pub of: Weak<()>,
+    /// When the fallback began.
     pub at: u64,
     /// Whether a call around it had ended by then, so that the answer went to nobody.
     pub is_orphan: bool,
@@ -57,6 +58,8 @@ pub struct Visit {
     pub ended: Option<u64>,
     pub key: Option<http::HeaderValue>,
     pub was_rolled_back: bool,
+    /// The policy calls around a COMMIT.
+    pub callers: Callers,
 }
 
 #[derive(Clone)]
