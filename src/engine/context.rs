@@ -114,6 +114,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
             priority: self.priority(),
             is_in_transaction: self.protocol.is_transaction() || nesting::is_in_transaction(),
             effect: self.protocol.effect(),
+            policy: Some(Address::of(&*self.rules().identity)),
             bulkhead: self.lane.bulkhead,
             probed_circuit: self.lane.probed_circuit,
         }

@@ -42,7 +42,7 @@ pub fn classify<Set, Inv: Invoker>(
             (Some(users), _) if !users.fault => return call.succeed(Inv::Protocol::accept(reply)),
             (Some(users), Some(ours)) => overrule(ours, users),
             (Some(verdict), None) => verdict,
-            (None, Some(verdict)) if verdict.fault => verdict,
+            (None, Some(verdict)) if verdict.fault => beside_sql(verdict, call),
             _ if rules.is_fault(&reply) => Verdict::fault(),
             (None, Some(verdict)) => verdict,
             (None, None) => return call.succeed(Inv::Protocol::accept(reply)),
@@ -84,7 +84,8 @@ fn failed<Set, Inv: Invoker>(
     let verdict = match rules.classify(&unwrapped.fault) {
         Some(users) if !is_in_doubt => users,
         _ => {
-            let ours = classify::error(unwrapped, rules).unwrap_or_else(|| Verdict {
+            let known = classify::error(unwrapped, rules).map(|verdict| beside_sql(verdict, call));
+            let ours = known.unwrap_or_else(|| Verdict {
                 retry_after: unwrapped.retry_after,
                 ..presume(&unwrapped.fault, nested, call)
             });
@@ -94,6 +95,19 @@ fn failed<Set, Inv: Invoker>(
     };
     let verdict = call.protocol.amend(verdict, Some(&unwrapped.fault));
     Outcome::failed(Fault::Error(error), None, verdict)
+}
+
+/// In a call that runs SQL, an HTTP fault is another dependency's. It says nothing against the
+/// database, nor that the statements before it have not run. Only a driver's verdict has a cause.
+#[cold]
+fn beside_sql<Set, Inv: Invoker>(verdict: Verdict, call: &StepContext<'_, Set, Inv>) -> Verdict {
+    if !call.is_sql() || verdict.cause.is_some() {
+        return verdict;
+    }
+    match verdict.resend {
+        Resend::Always | Resend::IfRepeatable => verdict.neutral().resend(Resend::IfIdempotent),
+        _ => verdict.neutral(),
+    }
 }
 
 /// The verdict on an error that no classifier knows.

@@ -104,6 +104,7 @@ impl Wake for Watch {
         state.woke_itself |= state.polling_on.is_some_and(|id| id == thread::current().id());
         let task = state.task.clone();
         drop(state);
-        task.wake();
+        // The task may be the attempt of a layer further out, which watches too.
+        task.wake_by_ref();
     }
 }

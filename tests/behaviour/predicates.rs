@@ -159,3 +159,14 @@ async fn a_value_that_a_classifier_passes_is_a_success() {
     let codes = dependency.codes(&registry.policy("p"), [FAIL, OK, FAIL, OK, FAIL, OK]).await;
     assert_eq!(codes, ["INNER", "OK", "INNER", "OK", "INNER", "OK"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn in_sql_a_missing_file_opens_no_circuit() {
+    let sql = policy("extends = 'sql'");
+    for _ in 0..9 {
+        assert_eq!(
+            attempts(&sql, || AppError::from(io::Error::from(ErrorKind::NotFound))).await,
+            1
+        );
+    }
+}

@@ -109,3 +109,16 @@ async fn an_inner_call_still_takes_a_rate_permit() {
     policy.execute(|_| dependency.call(&policy, &[OK])).await.unwrap();
     assert_eq!(dependency.codes(&policy, [OK]).await, ["RATE_LIMIT_REJECTED"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hold_every_slot_do_not_wait_for_a_fetch_that_needs_one() {
+    let policy = policy("bulkhead = { max_concurrency = 2, max_queued_actions = 9 }\ncache = {}");
+    let token = async |after| {
+        sleep(secs(after)).await;
+        policy.cached("token").execute_owned(async |_| Ok::<_, ()>("secret")).await
+    };
+    let holders = join_all([(); 2].map(|()| policy.execute(|_| token(1.0))));
+    let (holders, other) =
+        timeout(secs(9.0), async { tokio::join!(holders, token(0.5)) }).await.unwrap();
+    assert!(holders.iter().all(Result::is_ok) && other.is_ok());
+}

@@ -261,7 +261,13 @@ async fn sql_that_times_out_goes_again_only_if_it_is_idempotent_and_is_never_hed
 
 #[tokio::test(start_paused = true)]
 async fn a_statement_counts_as_a_write_unless_it_never_reached_the_database() {
-    let database = policy("sql.transient_codes = ['55P03']");
+    let database = registry("sql.transient_codes = ['55P03']");
+    let never_sent = |error: &std::io::Error| {
+        (error.kind() == ErrorKind::ConnectionRefused)
+            .then(|| Verdict::fault().resend(Resend::Always))
+    };
+    database.define("p", move |policy| policy.classify(never_sent)).unwrap();
+    let database = database.policy("p");
     for (kind, attempts) in [(ErrorKind::ConnectionRefused, 4), (ErrorKind::ConnectionReset, 1)] {
         let mut made = 0;
         _ = retrying()

@@ -121,3 +121,19 @@ async fn a_steady_503_is_an_error_also_once_the_budget_is_spent() {
     }
     assert!(api.calls() < 25, "the budget was not spent");
 }
+
+#[tokio::test]
+async fn an_http_fault_neither_repeats_an_sql_closure_nor_opens_its_circuit() {
+    let (mail, (_port, closed)) = (Upstream::with_statuses(&[503]).await, closed_port());
+    let (database, mut inserts) = (policy("extends = 'sql'\nretry.base_delay = 0"), 0);
+    for url in [&mail.url, &closed].repeat(4) {
+        let call = database.execute(|_| {
+            inserts += 1;
+            async {
+                Ok::<_, AppError>(client().get(url.as_str()).send().await?.error_for_status()?)
+            }
+        });
+        assert_eq!(code(call.await), "INNER");
+    }
+    assert_eq!(inserts, 8);
+}

@@ -156,3 +156,16 @@ async fn the_middleware_retries_a_first_refusal_and_not_one_after_a_redirect() {
         }
     }
 }
+
+#[tokio::test]
+async fn every_layer_of_a_stack_sees_the_redirect() {
+    use tower_policy::layers::{RetryLayer, RetryOptions, TimeoutLayer, TimeoutOptions};
+
+    let (_port, closed) = closed_port();
+    let shop = redirecting(303, &closed).await;
+    let stack = ServiceBuilder::new()
+        .layer(RetryLayer::new(RetryOptions::default()).unwrap())
+        .layer(TimeoutLayer::new(TimeoutOptions::default()).unwrap())
+        .service(client());
+    assert_eq!((code(stack.send(post(&shop.url, None)).await), shop.calls()), ("INNER", 1));
+}

@@ -14,9 +14,8 @@ pub const CONNECTION: &str = "connection";
 /// repeat writes, and would let one duplicate key open the circuit.
 pub fn unknown_sql_error(fault: &FaultView<'_>, type_name: &str, rules: &Rules) -> Verdict {
     if let Some(error) = fault.io_errors().next() {
-        let was_sent = error.kind() != ErrorKind::ConnectionRefused;
-        let resend = if was_sent { Resend::IfIdempotent } else { Resend::Always };
-        return Verdict::fault().resend(resend).cause(CONNECTION);
+        let lost = Verdict::fault().resend(Resend::IfIdempotent).cause(CONNECTION);
+        return if is_of_a_file(error.kind()) { lost.neutral() } else { lost };
     }
     if let Some(verdict) = rules.verdict_of_predicates(fault) {
         return verdict;
@@ -28,4 +27,22 @@ pub fn unknown_sql_error(fault: &FaultView<'_>, type_name: &str, rules: &Rules) 
     );
     rules.identity.warn_once(Warning::UnknownError, message);
     Verdict::pass()
+}
+
+/// A closure may read files too, and their errors say nothing against the database.
+fn is_of_a_file(kind: ErrorKind) -> bool {
+    use ErrorKind::{
+        AlreadyExists, IsADirectory, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem,
+        StorageFull,
+    };
+    matches!(
+        kind,
+        NotFound
+            | PermissionDenied
+            | AlreadyExists
+            | IsADirectory
+            | NotADirectory
+            | ReadOnlyFilesystem
+            | StorageFull
+    )
 }

@@ -47,7 +47,8 @@ pub struct Inherited {
     pub priority: Priority,
     pub is_in_transaction: bool,
     pub effect: Effect,
-    /// The bulkhead in which that attempt holds a slot.
+    /// Its policy, and the bulkhead in which it holds a slot.
+    pub policy: Option<Address>,
     pub bulkhead: Option<Address>,
     /// The circuit that it is a probe of.
     pub probed_circuit: Option<Address>,
@@ -63,13 +64,14 @@ impl Inherited {
             priority,
             is_in_transaction: false,
             effect: Effect::Unknown,
+            policy: None,
             bulkhead: None,
             probed_circuit: None,
         }
     }
 }
 
-/// Tells one bulkhead or circuit from all others, for as long as an attempt is using it.
+/// Tells one policy, bulkhead or circuit from all others, for as long as an attempt is using it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address(NonZeroUsize);
 
@@ -159,6 +161,13 @@ pub fn report(news: Report) {
     if let Some(link) = current_link() {
         link.report(news);
     }
+}
+
+/// Whether some enclosing attempt holds a bulkhead slot of this policy.
+pub fn holds_slot_of(policy: Address) -> bool {
+    let holds =
+        |link: &Link| link.inherited.policy == Some(policy) && link.inherited.bulkhead.is_some();
+    current_link().is_some_and(|link| link.chain().any(holds))
 }
 
 /// Whether some enclosing attempt is a probe of this circuit.

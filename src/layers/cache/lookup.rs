@@ -15,6 +15,7 @@ use super::visit::{Read, Stage, Visit};
 use super::write::Write;
 use crate::engine::caching::Caching;
 use crate::engine::detached::UNATTENDED;
+use crate::engine::nesting::{self, Address};
 use crate::engine::{CachingOf, Invoker, OutcomeOf, Protocol, Stack, StepContext};
 use crate::errors::outcome::Refusal;
 
@@ -112,7 +113,9 @@ fn miss<Set: Stack, Inv: Invoker>(
     let is_own = wishes.no_cache || (asker.is_conditional && to_validate.is_none());
 
     let mut duty = None;
-    if company == Company::Welcome && !is_apart && !is_own {
+    // Another's fetch may be waiting for the very slot that this call's caller holds.
+    let holds_slot = nesting::holds_slot_of(Address::of(&*call.rules().identity));
+    if company == Company::Welcome && !is_apart && !is_own && !holds_slot {
         // Without a timeout a fetch may hang for good, and must not take every later call with it.
         let deadline = call.lane.deadline.min(call.protocol.deadline()).at();
         let closes = cache.time_limit.map_or(deadline.min(now + UNATTENDED), |limit| now + limit);
