@@ -1,16 +1,16 @@
 mod adaptive;
-mod compartment;
 mod options;
 mod queue;
 mod sampler;
+mod slots;
 mod step;
 mod waiter;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use compartment::Compartment;
 pub use options::{BulkheadOptions, QueueOrder, Release};
+use slots::Slots;
 pub use step::BulkheadStep;
 
 use super::layer::{StrategyLayer, StrategyService};
@@ -64,7 +64,7 @@ struct Shared {
     /// on by that limit.
     limit: AtomicU32,
     is_adaptive: AtomicBool,
-    compartments: Keyed<Compartment>,
+    slots_by_key: Keyed<Slots>,
 }
 
 impl Strategy for Bulkhead {
@@ -79,12 +79,12 @@ impl Strategy for Bulkhead {
     fn build(options: &BulkheadOptions, previous: Option<&Self>, _: &Rules) -> Self {
         let shared: Arc<Shared> =
             previous.map(|previous| previous.shared.clone()).unwrap_or_default();
-        let Shared { limit, is_adaptive, compartments } = &*shared;
+        let Shared { limit, is_adaptive, slots_by_key } = &*shared;
         if limit.swap(options.max_concurrency, Ordering::SeqCst) < options.max_concurrency {
-            compartments.for_each(|compartment| compartment.grant(limit));
+            slots_by_key.for_each(|slots| slots.grant(limit));
         }
         if is_adaptive.swap(options.adaptive, Ordering::SeqCst) && !options.adaptive {
-            compartments.for_each(|compartment| compartment.stop_adapting(limit));
+            slots_by_key.for_each(|slots| slots.stop_adapting(limit));
         }
         Self { options: options.clone(), shared }
     }
@@ -98,25 +98,25 @@ impl Bulkhead {
     /// How many calls run and how many wait, under all keys together.
     pub fn load(&self) -> (u64, u64) {
         let (mut running, mut queued) = (0, 0);
-        self.shared.compartments.for_each(|compartment| {
-            running += u64::from(compartment.running());
-            queued += compartment.queued() as u64;
+        self.shared.slots_by_key.for_each(|slots| {
+            running += u64::from(slots.running());
+            queued += slots.queued() as u64;
         });
         (running, queued)
     }
 }
 
-impl Eviction<Compartment> for Bulkhead {
+impl Eviction<Slots> for Bulkhead {
     fn max_keys(&self) -> u32 {
         self.options.max_keys
     }
 
-    fn is_idle(&self, compartment: &Compartment) -> bool {
-        compartment.is_idle()
+    fn is_idle(&self, slots: &Slots) -> bool {
+        slots.is_idle()
     }
 
     /// Running calls cannot move, so a key stays where it may have some.
-    fn move_in(&self, overflow: &Compartment) -> Option<Compartment> {
-        overflow.is_idle().then(Compartment::default)
+    fn move_in(&self, overflow: &Slots) -> Option<Slots> {
+        overflow.is_idle().then(Slots::default)
     }
 }

@@ -8,35 +8,35 @@ use super::QueueOrder;
 use crate::options::Priority;
 use crate::util::time::Moment;
 
-/// A queue that has not been empty for this long is no mere burst.
+/// A queue that has not been empty for this long is a standing queue, and not a burst.
 const STANDING: Duration = Duration::from_millis(100);
 
-/// Places sort by priority, and then by age.
+/// A call's position in the queue. Positions sort by priority, and then by age.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct Position {
     rank: usize,
     number: u64,
 }
 
-impl Place {
+impl Position {
     pub fn is_critical(self) -> bool {
         self.rank == Priority::Critical.rank()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum WaitState {
     Waiting,
     Granted,
     Refused,
 }
 
-/// A place that is neither waiting nor refused has been given a slot.
+/// A call that is in neither `waiting` nor `refused` has been given a slot.
 #[derive(Default)]
 pub struct Queue {
-    waiting: BTreeMap<Place, Waker>,
-    /// Those that were pushed out, and have yet to hear of it.
-    refused: BTreeSet<Place>,
+    waiting: BTreeMap<Position, Waker>,
+    /// The calls that were pushed out and have not left yet.
+    refused: BTreeSet<Position>,
     issued: u64,
     last_empty: Moment,
     is_standing: bool,
@@ -55,39 +55,39 @@ impl Queue {
         order: QueueOrder,
         now: Moment,
         waker: &Waker,
-    ) -> Place {
+    ) -> Position {
         if self.waiting.is_empty() {
             self.last_empty = now;
         }
         self.is_standing = order == QueueOrder::Adaptive && self.last_empty + STANDING <= now;
         self.issued += 1;
-        let place = Place { rank: priority.rank(), number: self.issued };
-        self.waiting.insert(place, waker.clone());
-        place
+        let position = Position { rank: priority.rank(), number: self.issued };
+        self.waiting.insert(position, waker.clone());
+        position
     }
 
-    pub fn turn(&mut self, place: Place, waker: &Waker) -> Turn {
-        match self.waiting.get_mut(&place) {
+    pub fn wait_state(&mut self, position: Position, waker: &Waker) -> WaitState {
+        match self.waiting.get_mut(&position) {
             Some(kept) => {
                 kept.clone_from(waker);
-                Turn::Waiting
+                WaitState::Waiting
             }
-            None if self.refused.contains(&place) => Turn::Refused,
-            None => Turn::Granted,
+            None if self.refused.contains(&position) => WaitState::Refused,
+            None => WaitState::Granted,
         }
     }
 
-    /// Forgets a place, and says what had become of it.
-    pub fn leave(&mut self, place: Place) -> Turn {
-        match self.waiting.remove(&place) {
-            Some(_) => Turn::Waiting,
-            None if self.refused.remove(&place) => Turn::Refused,
-            None => Turn::Granted,
+    /// Forgets a call, and returns the state that it was in.
+    pub fn leave(&mut self, position: Position) -> WaitState {
+        match self.waiting.remove(&position) {
+            Some(_) => WaitState::Waiting,
+            None if self.refused.remove(&position) => WaitState::Refused,
+            None => WaitState::Granted,
         }
     }
 
     /// Grants the next call a slot, if `fits` finds one for it.
-    pub fn grant_next(&mut self, fits: impl FnOnce(Place) -> bool) -> Option<Waker> {
+    pub fn grant_next(&mut self, fits: impl FnOnce(Position) -> bool) -> Option<Waker> {
         let rank = self.waiting.first_key_value()?.0.rank;
         let next = self.end_of(rank, self.is_newest_first()).filter(|next| fits(*next))?;
         self.waiting.remove(&next)
@@ -109,9 +109,9 @@ impl Queue {
         self.is_standing || self.is_holding
     }
 
-    fn end_of(&self, rank: usize, newest: bool) -> Option<Place> {
-        let all = Place { rank, number: 0 }..=Place { rank, number: u64::MAX };
-        let mut places = self.waiting.range(all).map(|(place, _)| *place);
-        if newest { places.next_back() } else { places.next() }
+    fn end_of(&self, rank: usize, newest: bool) -> Option<Position> {
+        let all = Position { rank, number: 0 }..=Position { rank, number: u64::MAX };
+        let mut positions = self.waiting.range(all).map(|(position, _)| *position);
+        if newest { positions.next_back() } else { positions.next() }
     }
 }

@@ -1,4 +1,4 @@
-//! What a call tells the adaptive limit.
+//! Reports each call to the adaptive limit.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::Bulkhead;
-use super::adaptive::{Adaptive, Cohort, Ending, Load, Terms};
-use super::compartment::Compartment;
+use super::adaptive::{Adaptive, Bounds, Cohort, Ending, Load};
+use super::slots::Slots;
 use crate::engine::keyed::Entry;
 use crate::engine::{Invoker, OutcomeOf, Protocol, StepContext};
 use crate::errors::outcome::Outcome;
@@ -18,44 +18,43 @@ use crate::telemetry::{Metric, OperationId, event};
 
 static LIMIT: Metric = Metric::new("resilience_bulkhead_limit", "Where an adaptive limit stands.");
 
-/// How long a call is taken to have, if no timeout of ours says.
+/// The adaptive limit scales its waits to this if the policy sets no timeout.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Bulkhead {
-    /// Whether a call that has just arrived may ask for a slot.
+    /// Returns whether a call that has just arrived may ask for a slot.
     #[inline(never)]
-    pub(super) fn lets_ask<Set, Inv: Invoker>(
+    pub(super) fn may_request_slot<Set, Inv: Invoker>(
         &self,
-        compartment: &Compartment,
+        slots: &Slots,
         call: &mut StepContext<'_, Set, Inv>,
     ) -> bool {
         let is_hedge = std::mem::replace(&mut call.history.has_asked_for_slot, true);
         let (now, deadline) = (call.now(), call.lane.deadline);
-        if !compartment.wants_a_look(now) {
+        if !slots.is_check_due(now) {
             return true;
         }
         let is_ours = !deadline.is_none() && !deadline.is_callers();
-        let terms = Terms {
+        let bounds = Bounds {
             timeout: if is_ours { deadline.budget() } else { USUAL_TIMEOUT },
-            least: self.options.min_concurrency.unwrap_or(1),
-            most: self.options.max_concurrency,
+            min: self.options.min_concurrency.unwrap_or(1),
+            max: self.options.max_concurrency,
         };
-        let passes =
-            self.tell(compartment, call, |adaptive, load| adaptive.arrive(terms, load, now));
+        let passes = self.notify(slots, call, |adaptive, load| adaptive.arrive(bounds, load, now));
         call.priority() == Priority::Critical
-            || (passes != Some(false) && !(is_hedge && compartment.cap().is_some()))
+            || (passes != Some(false) && !(is_hedge && slots.cap().is_some()))
     }
 
     #[inline]
-    pub(super) fn tell<Set, Inv: Invoker, R>(
+    pub(super) fn notify<Set, Inv: Invoker, R>(
         &self,
-        compartment: &Compartment,
+        slots: &Slots,
         call: &StepContext<'_, Set, Inv>,
-        news: impl FnOnce(&mut Adaptive, Load) -> R,
+        record: impl FnOnce(&mut Adaptive, Load) -> R,
     ) -> Option<R> {
         // A call keeps the options that it began with, which a reload may have replaced.
         self.shared.is_adaptive.load(Ordering::SeqCst).then(|| {
-            let (answer, changed) = compartment.adapt(&self.shared.limit, news);
+            let (answer, changed) = slots.adapt(&self.shared.limit, record);
             self.report(changed, call);
             answer
         })
@@ -79,7 +78,7 @@ impl Bulkhead {
 
 /// A call that runs under an adaptive limit.
 pub struct Sampler {
-    entry: Entry<Compartment>,
+    entry: Entry<Slots>,
     cohort: Option<Cohort>,
 }
 
@@ -89,11 +88,11 @@ impl Sampler {
         bulkhead: &Bulkhead,
         call: &mut StepContext<'_, Set, Inv>,
     ) -> Option<Self> {
-        let compartments = &bulkhead.shared.compartments;
-        let entry = compartments.find_or_share(call.key(&bulkhead.options.per).ok()?, bulkhead);
-        let (compartment, now) = (compartments.get(&entry), call.now());
-        let cohort = compartment.cap().and_then(|_| {
-            bulkhead.tell(compartment, call, |adaptive, load| adaptive.admit(load, now))?
+        let slots_by_key = &bulkhead.shared.slots_by_key;
+        let entry = slots_by_key.find_or_share(call.key(&bulkhead.options.per).ok()?, bulkhead);
+        let (slots, now) = (slots_by_key.get(&entry), call.now());
+        let cohort = slots.cap().and_then(|_| {
+            bulkhead.notify(slots, call, |adaptive, load| adaptive.admit(load, now))?
         });
         Some(Self { entry, cohort })
     }
@@ -105,9 +104,8 @@ impl Sampler {
         bulkhead: &Bulkhead,
         call: &mut StepContext<'_, Set, Inv>,
     ) {
-        let (compartment, now) = (bulkhead.shared.compartments.get(&self.entry), call.now());
-        bulkhead
-            .tell(compartment, call, |adaptive, load| adaptive.end(self.cohort, ending, load, now));
+        let (slots, now) = (bulkhead.shared.slots_by_key.get(&self.entry), call.now());
+        bulkhead.notify(slots, call, |adaptive, load| adaptive.end(self.cohort, ending, load, now));
     }
 }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 
 use super::adaptive::Ending;
-use super::compartment::Compartment;
 use super::sampler::{self, Sampler};
+use super::slots::Slots;
 use super::waiter::Waiter;
 use super::{Bulkhead, Release, Shared};
 use crate::engine::keyed::Entry;
@@ -50,34 +50,34 @@ enum State {
 
 struct SharedSlot {
     hold: Hold,
-    compartment: Address,
+    slots: Address,
     /// Whether it is the slot of the attempt that this call is made in.
     is_borrowed: bool,
 }
 
 /// One of the bulkhead's slots. It has no `Drop`, so every way out of the step must free it.
 struct Slot {
-    entry: Entry<Compartment>,
+    entry: Entry<Slots>,
     counted: Counted,
 }
 
 impl Slot {
     #[inline]
-    fn compartment(&self, bulkhead: &Bulkhead) -> Address {
-        Address::of(bulkhead.shared.compartments.get(&self.entry))
+    fn slots(&self, bulkhead: &Bulkhead) -> Address {
+        Address::of(bulkhead.shared.slots_by_key.get(&self.entry))
     }
 
     #[inline(always)]
     fn free(&self, bulkhead: &Bulkhead, was_stream: bool, reporter: Reporter<'_>) {
         reporter.count_out(&RUNNING, self.counted);
-        bulkhead.shared.compartments.get(&self.entry).leave(&bulkhead.shared.limit, was_stream);
+        bulkhead.shared.slots_by_key.get(&self.entry).leave(&bulkhead.shared.limit, was_stream);
     }
 
-    /// Only an adaptive limit tells streams from other calls. Answers whether this is one.
+    /// Only an adaptive limit tells streams from other calls. Returns whether this is one.
     #[inline]
     fn begin_stream(&self, Bulkhead { options, shared }: &Bulkhead) -> bool {
         if options.adaptive {
-            shared.compartments.get(&self.entry).begin_stream(&shared.limit);
+            shared.slots_by_key.get(&self.entry).begin_stream(&shared.limit);
         }
         options.adaptive
     }
@@ -134,10 +134,9 @@ impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         }
         let Some(bulkhead) = bulkhead else { return this.inner.poll(call, cx) };
         match this.state {
-            State::Running(slot) => call.lane.bulkhead = Some(slot.compartment(bulkhead)),
+            State::Running(slot) => call.lane.bulkhead = Some(slot.slots(bulkhead)),
             State::Shared(slot) => {
-                (call.lane.bulkhead, call.lane.hold) =
-                    (Some(slot.compartment), Some(slot.hold.clone()));
+                (call.lane.bulkhead, call.lane.hold) = (Some(slot.slots), Some(slot.hold.clone()));
             }
             State::Outside | State::Queued(_) => {}
         }
@@ -180,8 +179,8 @@ impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
 }
 
 impl Bulkhead {
-    fn full(&self, entry: &Entry<Compartment>) -> Refusal {
-        Refusal::Bulkhead { limit: self.shared.compartments.get(entry).limit(&self.shared.limit) }
+    fn full(&self, entry: &Entry<Slots>) -> Refusal {
+        Refusal::Bulkhead { limit: self.shared.slots_by_key.get(entry).limit(&self.shared.limit) }
     }
 
     /// Whether the slot stays taken while the response streams. A hedged call's failed attempt
@@ -227,17 +226,17 @@ impl State {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         if let Self::Outside = self {
-            let Shared { compartments, limit, .. } = &*bulkhead.shared;
-            let entry = compartments.find_or_share(call.key(&bulkhead.options.per)?, bulkhead);
-            let (compartment, options) = (compartments.get(&entry), &bulkhead.options);
-            let address = Address::of(compartment);
+            let Shared { slots_by_key, limit, .. } = &*bulkhead.shared;
+            let entry = slots_by_key.find_or_share(call.key(&bulkhead.options.per)?, bulkhead);
+            let (slots, options) = (slots_by_key.get(&entry), &bulkhead.options);
+            let address = Address::of(slots);
             let loan = if nesting::is_in_attempt() { Loan::of_enclosing(address) } else { None };
             if let Some(hold) = loan.as_ref().and_then(Loan::try_borrow) {
                 *self = Self::borrowed(hold, address);
                 return Poll::Ready(Ok(()));
             }
-            let may_ask = !options.adaptive || bulkhead.lets_ask(compartment, call);
-            if may_ask && compartment.try_enter(limit) {
+            let may_ask = !options.adaptive || bulkhead.may_request_slot(slots, call);
+            if may_ask && slots.try_enter(limit) {
                 self.run(entry, bulkhead, call);
                 return Poll::Ready(Ok(()));
             }
@@ -264,7 +263,7 @@ impl State {
             *waited = nanos(call.now().since(waiter.since));
             waiter.withdraw(bulkhead, call);
             *self =
-                Self::borrowed(hold, Address::of(bulkhead.shared.compartments.get(&waiter.entry)));
+                Self::borrowed(hold, Address::of(bulkhead.shared.slots_by_key.get(&waiter.entry)));
             return Poll::Ready(Ok(()));
         }
         if !ready!(waiter.poll(bulkhead, call, cx)) {
@@ -282,7 +281,7 @@ impl State {
     #[inline(always)]
     fn run<Set: Has<Bulkhead>, Inv: Invoker>(
         &mut self,
-        entry: Entry<Compartment>,
+        entry: Entry<Slots>,
         bulkhead: &Bulkhead,
         call: &StepContext<'_, Set, Inv>,
     ) {
@@ -293,8 +292,8 @@ impl State {
         }
     }
 
-    fn borrowed(hold: Hold, compartment: Address) -> Self {
-        Self::Shared(Box::new(SharedSlot { hold, compartment, is_borrowed: true }))
+    fn borrowed(hold: Hold, slots: Address) -> Self {
+        Self::Shared(Box::new(SharedSlot { hold, slots, is_borrowed: true }))
     }
 
     fn is_borrowed(&self) -> bool {
@@ -310,9 +309,9 @@ impl State {
     ) -> Option<Hold> {
         *self = match std::mem::take(self) {
             Self::Running(slot) => {
-                let compartment = slot.compartment(bulkhead);
+                let slots = slot.slots(bulkhead);
                 let hold = Arc::new(slot.into_owned(call));
-                Self::Shared(Box::new(SharedSlot { hold, compartment, is_borrowed: false }))
+                Self::Shared(Box::new(SharedSlot { hold, slots, is_borrowed: false }))
             }
             other => other,
         };

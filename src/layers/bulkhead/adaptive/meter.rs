@@ -1,4 +1,4 @@
-//! Measures latency, and knows how sure it is.
+//! Measures latency, with its standard error.
 //!
 //! Latencies are averaged as logarithms, so that a few very slow calls do not decide.
 
@@ -11,7 +11,7 @@ use crate::util::time::Moment;
 /// Below this, differences are the scheduler's and not the dependency's.
 const SHORTEST: Duration = Duration::from_millis(1);
 
-/// So many answers in so long a time say something, and in thin traffic fewer in a longer one.
+/// A measurement needs one of these pairs of answers and time. The second is for thin traffic.
 const ENOUGH: [(u32, Duration); 2] = [(16, Duration::from_millis(10)), (6, Duration::from_secs(1))];
 
 /// A cohort is sized for about this standard error, within these bounds.
@@ -29,7 +29,7 @@ const STRAGGLING: f64 = 4.0;
 pub struct Meter {
     pub count: u32,
     seconds: f64,
-    /// Of the logarithms.
+    /// The sum of the latencies' logarithms, and below it the sum of their squares.
     sum: f64,
     squares: f64,
 }
@@ -53,12 +53,12 @@ impl Meter {
     pub fn latency(&self) -> Option<Latency> {
         (self.count > 0).then(|| {
             let (count, log) = (f64::from(self.count), self.sum / f64::from(self.count));
-            let spread = (self.squares - self.sum * log).max(0.0) / (count - 1.0).max(1.0);
-            // A spread from few calls is itself in doubt.
+            let variance = (self.squares - self.sum * log).max(0.0) / (count - 1.0).max(1.0);
+            // A variance from few calls is itself uncertain, so the divisor is less than the count.
             Latency {
                 log,
-                spread,
-                doubt: spread / (count - 2.0).max(1.0),
+                variance,
+                variance_of_mean: variance / (count - 2.0).max(1.0),
                 mean: self.seconds / count,
             }
         })
@@ -69,9 +69,10 @@ impl Meter {
 pub struct Latency {
     /// The mean logarithm of the seconds.
     pub log: f64,
-    /// The variance of one call's logarithm, and that of the mean.
-    pub spread: f64,
-    pub doubt: f64,
+    /// The variance of one call's logarithm.
+    pub variance: f64,
+    /// The variance of `log`, which is the square of its standard error.
+    pub variance_of_mean: f64,
     /// The plain mean, in seconds, which Little's law needs.
     pub mean: f64,
 }
@@ -81,11 +82,12 @@ impl Latency {
         self.log.exp()
     }
 
+    /// Returns how many times as long as `other` this is.
     pub fn times(self, other: Self) -> f64 {
         (self.log - other.log).exp()
     }
 
-    /// Whether it is more than `factor` times the other, and too far above it for chance.
+    /// Returns whether it is more than `factor` times `other`, and two standard errors above it.
     pub fn exceeds(self, other: Self, factor: f64) -> bool {
         self.is_above(other, factor, 2.0)
     }
@@ -94,29 +96,33 @@ impl Latency {
         !self.exceeds(other, factor) && !other.exceeds(self, factor)
     }
 
-    /// Like [`exceeds`](Self::exceeds), with the certainty that refusing calls needs.
+    /// Like [`exceeds`](Self::exceeds), with three standard errors, since calls are refused on it.
     pub fn surely_exceeds(self, other: Self, factor: f64) -> bool {
         self.is_above(other, factor, 3.0)
     }
 
     fn is_above(self, other: Self, factor: f64, errors: f64) -> bool {
-        self.log - other.log > factor.ln().max(errors * (self.doubt + other.doubt).sqrt())
+        self.log - other.log
+            > factor.ln().max(errors * (self.variance_of_mean + other.variance_of_mean).sqrt())
     }
 
-    /// Takes in a newer measure of the same thing, by how sure each is.
+    /// Averages in a newer measurement, weighted by inverse variance. One that is clearly quicker
+    /// replaces this one, which must then have included a queue.
     pub fn updated(self, newer: Self) -> Self {
-        let share = self.doubt / (self.doubt + newer.doubt).max(f64::MIN_POSITIVE);
+        let share = self.variance_of_mean
+            / (self.variance_of_mean + newer.variance_of_mean).max(f64::MIN_POSITIVE);
         if self.exceeds(newer, 1.25) { newer } else { self.towards(newer, share.max(0.1)) }
     }
 
-    /// Moves this far towards the other, from 0 to 1.
+    /// Moves `share` of the way towards `other`.
     pub fn towards(self, other: Self, share: f64) -> Self {
         let mix = |own: f64, others: f64| own + (others - own) * share;
-        let doubt = self.doubt * (1.0 - share).powi(2) + other.doubt * share.powi(2);
+        let variance_of_mean =
+            self.variance_of_mean * (1.0 - share).powi(2) + other.variance_of_mean * share.powi(2);
         Self {
             log: mix(self.log, other.log),
-            spread: mix(self.spread, other.spread),
-            doubt,
+            variance: mix(self.variance, other.variance),
+            variance_of_mean,
             mean: mix(self.mean, other.mean),
         }
     }
@@ -128,7 +134,7 @@ impl Latency {
 pub struct Cohort(NonZeroU32);
 
 impl Cohort {
-    /// Calls of an earlier search may still be running, so a count from 1 would not do.
+    /// Takes its number from the clock, so that running calls of an earlier search do not match it.
     pub fn first(now: Moment) -> Self {
         Self(NonZeroU32::MIN.saturating_add((now.bits() >> 10) as u32 >> 1))
     }
@@ -149,7 +155,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Answers a second, by Little's law.
+    /// Returns the answers a second, by Little's law.
     pub fn rate(self) -> f64 {
         self.working / self.latency.mean
     }
@@ -159,6 +165,7 @@ impl Reading {
     }
 }
 
+/// Gathers the latencies of one cohort.
 pub struct Measurement {
     cohort: Cohort,
     size: u32,
@@ -174,13 +181,13 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    /// `spread` is what to expect of the latencies. With `closes`, it takes members until then,
-    /// and not until it has enough.
-    pub fn new(cohort: Cohort, spread: f64, limit: f64, closes: Option<Moment>) -> Self {
+    /// The more `variance` is expected, the larger the cohort. With `closes`, it takes members
+    /// until that moment, whatever its size.
+    pub fn new(cohort: Cohort, variance: f64, limit: f64, closes: Option<Moment>) -> Self {
         Self {
             cohort,
-            // With fewer than the limit, it could consist of one wave of calls.
-            size: (spread / PRECISION.powi(2)).clamp(SMALLEST, LARGEST).max(limit) as u32,
+            // A cohort smaller than the limit could consist of a single wave of calls.
+            size: (variance / PRECISION.powi(2)).clamp(SMALLEST, LARGEST).max(limit) as u32,
             closes,
             began: None,
             is_closed: false,
@@ -216,12 +223,13 @@ impl Measurement {
         }
     }
 
-    /// The result, once there is one. New members are taken for at most `patience`.
-    pub fn read(&mut self, patience: Duration, now: Moment) -> Option<Reading> {
+    /// Returns the result once the cohort is closed and most of it has ended. In thin traffic it
+    /// closes `max_intake` after its first member began.
+    pub fn read(&mut self, max_intake: Duration, now: Moment) -> Option<Reading> {
         let ((first, last), useful) = (self.began?, self.meter.count + self.running);
         self.is_closed = match self.closes {
             Some(closes) => useful >= FEWEST && closes <= now,
-            None => useful >= self.size || (useful >= FEWEST && first + patience <= now),
+            None => useful >= self.size || (useful >= FEWEST && first + max_intake <= now),
         };
         if !self.is_closed || self.running * 2 > useful {
             return None;
@@ -232,6 +240,7 @@ impl Measurement {
             return None;
         }
         let mut meter = self.meter;
+        // Leaving out the calls that still run would bias the result towards the quick ones.
         (0..self.running).for_each(|_| meter.record(waited.saturating_mul(2)));
         let is_cut_off = self.timeouts * 2 > useful;
         Some(Reading { latency: meter.latency()?, working: self.working, is_cut_off })
@@ -246,8 +255,8 @@ mod tests {
         Moment::default() + Duration::from_millis(millis)
     }
 
-    fn of(log: f64, doubt: f64) -> Latency {
-        Latency { log, spread: 2.0 * doubt, doubt, mean: 3.0 * log }
+    fn of(log: f64, variance_of_mean: f64) -> Latency {
+        Latency { log, variance: 2.0 * variance_of_mean, variance_of_mean, mean: 3.0 * log }
     }
 
     #[track_caller]
@@ -265,7 +274,7 @@ mod tests {
             .for_each(|it| meter.record(it));
         let (latency, variance) = (meter.latency().unwrap(), 2.5 * 10f64.ln().powi(2));
         assert_near([latency.seconds(), latency.mean], [0.1, 2.2222]);
-        assert_near([latency.spread, latency.doubt], [variance, variance / 3.0]);
+        assert_near([latency.variance, latency.variance_of_mean], [variance, variance / 3.0]);
         assert_near(
             [Reading::of(latency, 4.4444).rate(), of(3.0, 0.0).times(of(1.0, 0.0)).ln()],
             [2.0; 2],
@@ -293,8 +302,8 @@ mod tests {
 
     #[test]
     fn an_update_goes_by_certainty_unless_the_newer_is_clearly_quicker() {
-        let Latency { log, spread, doubt, mean } = of(1.0, 0.1).updated(of(3.0, 0.3));
-        assert_near([log, spread, doubt, mean], [1.5, 0.3, 0.075, 4.5]);
+        let Latency { log, variance, variance_of_mean, mean } = of(1.0, 0.1).updated(of(3.0, 0.3));
+        assert_near([log, variance, variance_of_mean, mean], [1.5, 0.3, 0.075, 4.5]);
         assert_near(
             [of(1.0, 0.0).updated(of(3.0, 0.3)).log, of(9.0, 0.1).updated(of(3.0, 0.3)).log],
             [1.2, 3.0],
@@ -314,15 +323,15 @@ mod tests {
     }
 
     const TOOK: Duration = Duration::from_millis(50);
-    const PATIENCE: Duration = Duration::from_secs(1);
+    const MAX_INTAKE: Duration = Duration::from_secs(1);
 
     /// The first millisecond at which it can be read.
     fn first_reading(mut measurement: Measurement) -> Option<(u64, Reading)> {
-        (100..3_000).find_map(|millis| Some((millis, measurement.read(PATIENCE, at(millis))?)))
+        (100..3_000).find_map(|millis| Some((millis, measurement.read(MAX_INTAKE, at(millis))?)))
     }
 
     #[test]
-    fn a_cohort_is_read_once_it_is_full_or_patience_is_over_and_most_of_it_has_ended() {
+    fn a_cohort_is_read_once_it_is_full_or_its_intake_is_over_and_most_of_it_has_ended() {
         let when = |members, ended, closes| {
             first_reading(measurement(members, &[(ended, Ending::Served(TOOK))], closes))
                 .map(|it| it.0)

@@ -1,22 +1,38 @@
-//! A limit that is there only while the dependency is overloaded. It is told the time, and holds
-//! no lock.
+//! A concurrency limit that exists only while the dependency is overloaded. It is told the time,
+//! and holds no lock.
 //!
 //! Slow answers do not prove an overload: the work may be harder, or a batch may queue for a while
 //! and be done. So no call is refused on suspicion. There are three phases:
 //!
 //! 1. **Watching.** There is no limit. [`Growth`] looks for calls that pile up while answers slow.
 //! 2. **On trial.** A limit is set, and the calls past it are held back. [`Search`] lowers it and
-//!    raises it again, to see whether latency follows. If it does not, or the pile stops growing,
+//!    raises it again, to see whether latency follows. If it does not, or the backlog stops growing,
 //!    the [`Trial`] lets them all go.
 //! 3. **Limiting.** Latency does follow, and more calls come than end. Those past the limit are
 //!    refused, and the search keeps the dependency busy with a short queue. When few are refused
 //!    any more, the limit goes on trial again.
 //!
 //! Beside these, a [`Throttle`] thins out the calls to a dependency that answers most with 429.
+//!
+//! # A worked trace
+//!
+//! This is the first test in `tests.rs`. The dependency has 50 workers and a call takes about 50 ms,
+//! so it can serve 1,000 calls a second. It gets 400 a second, then 2,000 from time 0, and 400 again
+//! from 25 s. The policy's timeout is 30 s. Latencies are geometric means.
+//!
+//! | Time | What is measured | What follows | Limit |
+//! |---|---|---|---|
+//! | 0.16 s | 202 calls are open, and answers take 85 ms in place of 49 ms | [`Growth`] signals an overload, and the trial begins. By Little's law, 822 answers a second at the usual latency keep 42 calls busy. The limit starts at 1.25 times that | 52 |
+//! | 0.40 s | The first cohort took 48 ms | Latency has fallen with the limit and is back to usual, so the descent ends | 69 |
+//! | 0.53 s | The next cohort took 70 ms | Latency has risen with the limit too, which proves a queue. The search now steers for 1.25 + 2/√69 = 1.49 times the unloaded latency, or 72 ms | 70 |
+//! | 3 s | A probe is due, as it is every 4 s | For half a second the limit is 0.85/1.49 of what it was. Calls take 48 ms, so the unloaded latency stands | 40, then 71 |
+//! | 5 s | About 5,000 calls are held back | Working them off would take a sixth of the timeout, so the trial finds an overload. Those calls are refused, and from now on about 1,000 a second | about 70 |
+//! | 26 s | Under a tenth of the last second's calls were refused | The limit goes on trial again | about 70 |
+//! | 31 s | 22 calls are open, and the surplus has not grown for 5 s | The trial ends, and [`Growth`] watches again | none |
 
+mod backlog;
 mod growth;
 mod meter;
-mod pile;
 mod probe;
 mod search;
 #[cfg(test)]
@@ -26,26 +42,26 @@ mod trial;
 
 use std::time::Duration;
 
-use growth::{Growth, Suspicion};
+use growth::{Growth, OverloadSignal};
 pub use meter::Cohort;
 use search::Search;
 use throttle::Throttle;
-use trial::{Finding, Refusals, Trial};
+use trial::{Refusals, Trial, TrialResult};
 
 use crate::util::time::Moment;
 
-/// What the options and the policy's timeout allow.
+/// The range that the options allow the limit, and the timeout to which all its waits are scaled.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct Bounds {
     pub timeout: Duration,
-    pub least: u32,
-    pub most: u32,
+    pub min: u32,
+    pub max: u32,
 }
 
-impl Terms {
-    /// The nearest limit that the options allow.
+impl Bounds {
+    /// Returns the nearest limit that the options allow.
     fn allow(&self, limit: f64) -> f64 {
-        limit.min(self.most.into()).max(self.least.max(1).into())
+        limit.min(self.max.into()).max(self.min.max(1).into())
     }
 }
 
@@ -62,9 +78,10 @@ impl Load {
     }
 }
 
+/// How a call that had a slot ended.
 #[derive(Clone, Copy)]
 pub enum Ending {
-    /// With how long its last attempt took.
+    /// It succeeded, and its last attempt took this long.
     Served(Duration),
     TimedOut(Duration),
     /// The dependency said that it gets too many calls.
@@ -75,19 +92,20 @@ pub enum Ending {
     Left,
 }
 
-/// What the compartment is to do.
+/// What the limit has decided, for [`Slots`](super::slots::Slots) to apply.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Orders {
+pub struct Decision {
+    /// How many calls may wait for the dependency at once. There is no cap while it only watches.
     pub cap: Option<u32>,
-    /// Until then at the latest, calls past the cap are held back and not refused.
+    /// Until this moment at the latest, calls past the cap are held back and not refused.
     pub hold_until: Option<Moment>,
-    /// Calls that arrive before this need not [say so](Adaptive::arrive).
-    pub look_at: Moment,
+    /// Calls that arrive before this moment skip [`Adaptive::arrive`], which spares them the lock.
+    pub check_at: Moment,
 }
 
 #[derive(Default)]
 pub struct Adaptive {
-    terms: Terms,
+    bounds: Bounds,
     growth: Growth,
     limit: Option<Box<Limit>>,
     throttle: Option<Box<Throttle>>,
@@ -105,38 +123,39 @@ enum Phase {
 
 impl Adaptive {
     #[inline]
-    pub fn orders(&self) -> Orders {
+    pub fn decision(&self) -> Decision {
         let Some(limit) = &self.limit else {
-            let look_at =
-                if self.throttle.is_some() { Moment::default() } else { self.growth.look_at };
-            return Orders { look_at, ..Orders::default() };
+            let check_at =
+                if self.throttle.is_some() { Moment::default() } else { self.growth.check_at };
+            return Decision { check_at, ..Decision::default() };
         };
         let hold_until = match &limit.phase {
             Phase::OnTrial(trial) => Some(trial.until),
             Phase::Limiting(_) => None,
         };
-        Orders { cap: Some(limit.search.limit()), hold_until, look_at: Moment::default() }
+        Decision { cap: Some(limit.search.limit()), hold_until, check_at: Moment::default() }
     }
 
-    /// A call has come. Answers whether the throttle lets it pass.
-    pub fn arrive(&mut self, terms: Terms, load: Load, now: Moment) -> bool {
-        self.terms = terms;
+    /// Records that a call has arrived, and returns whether the throttle lets it pass.
+    pub fn arrive(&mut self, bounds: Bounds, load: Load, now: Moment) -> bool {
+        self.bounds = bounds;
         if self.limit.is_none()
-            && let Some(suspicion) = self.growth.look(&terms, load, now)
+            && let Some(signal) = self.growth.check_for_stall(&bounds, load, now)
         {
-            self.engage(suspicion, load, now);
+            self.engage(signal, load, now);
         }
         self.review(load, now);
         self.throttle.take_if(|throttle| throttle.has_lapsed(now));
         self.throttle.as_mut().is_none_or(|throttle| throttle.passes())
     }
 
-    /// A call has got its slot under a cap.
+    /// Records that a call has got a slot under the cap. Returns its cohort if it is to be
+    /// measured.
     pub fn admit(&mut self, load: Load, now: Moment) -> Option<Cohort> {
         self.limit.as_mut()?.search.admit(load.working, now)
     }
 
-    /// A call was refused, or has left the queue.
+    /// Records that a call was refused or has left the queue.
     pub fn lost(&mut self) {
         match self.limit.as_mut().map(|limit| &mut limit.phase) {
             None => self.growth.lost(),
@@ -145,15 +164,15 @@ impl Adaptive {
         }
     }
 
-    /// A call that had a slot has ended.
+    /// Records that a call which had a slot has ended.
     #[inline]
     pub fn end(&mut self, cohort: Option<Cohort>, ending: Ending, load: Load, now: Moment) {
         if self.throttle.is_some() || matches!(ending, Ending::TooMany) {
             self.throttle.get_or_insert_with(|| Box::new(Throttle::new(now))).record(ending, now);
         }
         let Some(limit) = &mut self.limit else {
-            if let Some(suspicion) = self.growth.record(ending, &self.terms, load, now) {
-                self.engage(suspicion, load, now);
+            if let Some(signal) = self.growth.record(ending, &self.bounds, load, now) {
+                self.engage(signal, load, now);
             }
             return;
         };
@@ -166,9 +185,9 @@ impl Adaptive {
     }
 
     #[cold]
-    fn engage(&mut self, suspicion: Suspicion, load: Load, now: Moment) {
-        let search = Search::new(suspicion, &self.terms, now);
-        let phase = Phase::OnTrial(Trial::new(&self.terms, load, now));
+    fn engage(&mut self, signal: OverloadSignal, load: Load, now: Moment) {
+        let search = Search::new(signal, &self.bounds, now);
+        let phase = Phase::OnTrial(Trial::new(&self.bounds, load, now));
         self.limit = Some(Box::new(Limit { search, phase }));
     }
 
@@ -176,19 +195,19 @@ impl Adaptive {
     #[inline(never)]
     pub fn review(&mut self, load: Load, now: Moment) {
         let Some(Limit { search, phase }) = self.limit.as_deref_mut() else { return };
-        search.review(&self.terms, now);
+        search.review(&self.bounds, now);
         match phase {
-            Phase::OnTrial(trial) => match trial.review(search, &self.terms, load, now) {
+            Phase::OnTrial(trial) => match trial.review(search, &self.bounds, load, now) {
                 None => {}
-                Some(Finding::Overloaded) => *phase = Phase::Limiting(Refusals::new(now)),
-                Some(Finding::Clear) => {
+                Some(TrialResult::Overloaded) => *phase = Phase::Limiting(Refusals::new(now)),
+                Some(TrialResult::Clear) => {
                     self.growth.resume(search.unloaded(), load, now);
                     self.limit = None;
                 }
             },
             Phase::Limiting(refusals) => {
-                if refusals.are_few(search, &self.terms, now) {
-                    *phase = Phase::OnTrial(Trial::new(&self.terms, load, now));
+                if refusals.are_few(search, &self.bounds, now) {
+                    *phase = Phase::OnTrial(Trial::new(&self.bounds, load, now));
                 }
             }
         }

@@ -1,17 +1,19 @@
 //! When to measure the unloaded latency anew.
 //!
-//! Clients that probe at different times take each other's queue for it. So probes begin where the
-//! wall clock reaches a multiple of a power of two, and all last equally long.
+//! Clients that probe at different times take each other's queue for the unloaded latency. So
+//! probes begin when the wall clock's seconds reach a multiple of a power of two, and all last
+//! equally long.
 
 use std::time::Duration;
 
 use super::meter::Latency;
 use crate::util::time::Moment;
 
-/// Probes are so many latencies apart, and at least so many seconds.
-const APART: (f64, f64) = (48.0, 4.0);
+/// Probes are at least this many unloaded latencies apart, since each costs some throughput.
+const LATENCIES_APART: f64 = 48.0;
+const MIN_SECONDS_APART: f64 = 4.0;
 
-/// A probe lasts for this share of that time.
+/// A probe lasts for this share of the time between two probes.
 const LASTS: f64 = 1.0 / 8.0;
 
 #[derive(Clone, Copy)]
@@ -22,7 +24,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn next(unloaded: Latency, now: Moment) -> Self {
-        let period = (APART.0 * unloaded.mean).max(APART.1).log2().ceil().exp2();
+        let period = (LATENCIES_APART * unloaded.mean).max(MIN_SECONDS_APART).log2().ceil().exp2();
         let wait = period - now.on_the_wall().as_secs_f64() % period;
         let after = |seconds| now + Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
         Self { begins: after(wait), ends: after(wait + LASTS * period) }
@@ -38,7 +40,7 @@ mod tests {
         for (mean, period) in [(0.001, 4.0), (0.1, 8.0), (1.0, 64.0)] {
             let now = Moment::default() + Duration::from_secs(1);
             let Probe { begins, ends } =
-                Probe::next(Latency { log: 0.0, spread: 0.0, doubt: 0.0, mean }, now);
+                Probe::next(Latency { log: 0.0, variance: 0.0, variance_of_mean: 0.0, mean }, now);
             let periods = begins.on_the_wall().as_secs_f64() / period;
             assert!(
                 (periods - periods.round()).abs() < 0.05

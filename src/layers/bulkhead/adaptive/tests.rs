@@ -2,21 +2,21 @@
 
 use std::collections::VecDeque;
 
-use super::search::tests::TERMS;
+use super::search::tests::BOUNDS;
 use super::*;
 
 /// What holds in some second.
 #[derive(Clone, Copy)]
-struct Weather {
+struct Conditions {
     calls_a_second: u64,
     workers: usize,
     /// Each call takes between half and one and a half of this many milliseconds.
     work: u64,
 }
 
-const CALM: Weather = Weather { calls_a_second: 400, workers: 50, work: 50 };
+const CALM: Conditions = Conditions { calls_a_second: 400, workers: 50, work: 50 };
 /// The capacity is 1,000 a second.
-const FLOOD: Weather = Weather { calls_a_second: 2_000, ..CALM };
+const FLOOD: Conditions = Conditions { calls_a_second: 2_000, ..CALM };
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Second {
@@ -40,7 +40,7 @@ impl Model {
         Load { working: (self.queued.len() + self.running.len()) as u32, held: self.held }
     }
 
-    fn step(&mut self, millis: u64, weather: Weather, second: &mut Second) {
+    fn step(&mut self, millis: u64, conditions: Conditions, second: &mut Second) {
         let now = Moment::default() + Duration::from_millis(millis + 1);
         while let Some(at) = self.running.iter().position(|(_, ends, _)| *ends <= millis) {
             let (began, _, cohort) = self.running.swap_remove(at);
@@ -49,12 +49,12 @@ impl Model {
             (second.served, second.slowest) =
                 (second.served + 1, second.slowest.max(millis - began));
         }
-        let so_far = |millis| millis * weather.calls_a_second / 1_000;
+        let so_far = |millis| millis * conditions.calls_a_second / 1_000;
         for _ in so_far(millis)..so_far(millis + 1) {
-            assert!(self.limit.arrive(TERMS, self.load(), now));
+            assert!(self.limit.arrive(BOUNDS, self.load(), now));
             self.held += 1;
         }
-        let Orders { cap, hold_until, .. } = self.limit.orders();
+        let Decision { cap, hold_until, .. } = self.limit.decision();
         second.had_a_cap |= cap.is_some();
         while self.held > 0 && cap.is_none_or(|cap| self.load().working < cap) {
             self.held -= 1;
@@ -65,23 +65,26 @@ impl Model {
             (self.held, second.refused) = (self.held - 1, second.refused + 1);
             self.limit.lost();
         }
-        while self.running.len() < weather.workers
+        while self.running.len() < conditions.workers
             && let Some((began, cohort)) = self.queued.pop_front()
         {
-            let work = fastrand::u64(weather.work / 2..=weather.work * 3 / 2);
+            let work = fastrand::u64(conditions.work / 2..=conditions.work * 3 / 2);
             self.running.push((began, millis + work, cohort));
         }
     }
 }
 
 /// Plays each weather for so many seconds, and gives the seconds of each.
-fn play<const N: usize>(spells: [(u64, Weather); N]) -> [Vec<Second>; N] {
+fn play<const N: usize>(spells: [(u64, Conditions); N]) -> [Vec<Second>; N] {
     fastrand::seed(1);
     let (mut model, mut clock) = (Model::default(), 0..);
-    spells.map(|(seconds, weather)| {
+    spells.map(|(seconds, conditions)| {
         let second = |_| {
             let mut second = Second::default();
-            clock.by_ref().take(1_000).for_each(|millis| model.step(millis, weather, &mut second));
+            clock
+                .by_ref()
+                .take(1_000)
+                .for_each(|millis| model.step(millis, conditions, &mut second));
             second
         };
         (0..seconds).map(second).collect()
@@ -117,7 +120,7 @@ fn a_flood_from_the_first_moment_is_limited_too() {
 
 #[test]
 fn the_limit_follows_a_dependency_that_loses_workers_and_gets_more() {
-    let with = |workers| Weather { workers, calls_a_second: 800, ..CALM };
+    let with = |workers| Conditions { workers, calls_a_second: 800, ..CALM };
     let [_, few, more] = play([(5, with(50)), (35, with(10)), (20, with(25))]);
     assert_well_limited(&few[20..], 200, 50);
     assert_well_limited(&more[8..], 500, 50);
@@ -126,16 +129,18 @@ fn the_limit_follows_a_dependency_that_loses_workers_and_gets_more() {
 #[test]
 fn the_limit_follows_work_that_gets_slower_or_quicker_during_a_flood() {
     for work in [25, 150] {
-        let flood = Weather { calls_a_second: 3_000, ..CALM };
-        let [_, _, changed] = play([(5, CALM), (12, flood), (45, Weather { work, ..flood })]);
+        let flood = Conditions { calls_a_second: 3_000, ..CALM };
+        let [_, _, changed] = play([(5, CALM), (12, flood), (45, Conditions { work, ..flood })]);
         assert_well_limited(&changed[25..], 50_000 / work, work);
     }
 }
 
 #[test]
 fn slower_work_and_more_calls_are_never_refused_while_nothing_queues() {
-    let roomy = Weather { workers: 5_000, ..CALM };
-    for changed in [Weather { work: 500, ..roomy }, Weather { calls_a_second: 3_000, ..roomy }] {
+    let roomy = Conditions { workers: 5_000, ..CALM };
+    for changed in
+        [Conditions { work: 500, ..roomy }, Conditions { calls_a_second: 3_000, ..roomy }]
+    {
         let [_, changed] = play([(5, roomy), (20, changed)]);
         assert!(changed.iter().all(|second| second.refused == 0), "{changed:?}");
         assert!(changed[10..].iter().all(|second| !second.had_a_cap), "{changed:?}");
@@ -151,7 +156,7 @@ fn a_batch_that_queues_and_is_done_is_never_refused() {
 
 #[test]
 fn a_dependency_that_falls_silent_is_capped_though_no_call_ends() {
-    let [_, silent] = play([(5, CALM), (4, Weather { work: 1_000_000, ..CALM })]);
+    let [_, silent] = play([(5, CALM), (4, Conditions { work: 1_000_000, ..CALM })]);
     assert!(!silent[0].had_a_cap && silent[3].had_a_cap, "{silent:?}");
 }
 
@@ -161,7 +166,7 @@ fn only_429s_bring_the_throttle_and_it_goes_when_they_have_stopped() {
     let mut passed = |ending, seconds: std::ops::Range<u64>| {
         let passes = |millis: &u64| {
             let now = Moment::default() + Duration::from_millis(*millis + 1);
-            let passes = limit.arrive(TERMS, load, now);
+            let passes = limit.arrive(BOUNDS, load, now);
             if passes {
                 limit.end(None, ending, load, now);
             }

@@ -9,25 +9,28 @@ use std::time::Duration;
 use super::Ending;
 use crate::util::time::Moment;
 
-/// How many calls are sent for each that is accepted.
+/// This many calls are sent for each that is accepted, so that a quota that grows is noticed.
 const MULTIPLE: f64 = 1.7;
 
-/// The least share of calls that is sent.
+/// At least this share of calls is always sent.
 const LEAST: f64 = 0.1;
 
-/// A round has so many results and lasts so long, and for no less than a success takes.
+/// A round needs this many results and this much time. It also lasts as long as a success takes,
+/// since 429s come back sooner and would be overcounted.
 const ROUND: (u32, Duration) = (100, Duration::from_secs(1));
 
-/// For how many rounds it stands aside.
+/// When sending less has not helped, all calls are sent for this many rounds.
 const ROUNDS_ASIDE: u32 = 30;
 
-/// It ends after so many successes in so long a time without a 429, or after a longer time anyway.
+/// The throttle ends after this many successes and this much time without a 429.
 const QUIET: (u32, Duration) = (10, Duration::from_secs(2));
+/// In thin traffic, it ends this long after the last 429, however few successes there were.
 const FORGOTTEN: Duration = Duration::from_secs(30);
 
 pub struct Throttle {
-    /// The share of calls that is sent, and the part of a call that is owed.
+    /// The share of calls that is sent.
     share: f64,
+    /// Each arrival adds `share` to this, and a call passes when it has reached 1.
     credit: f64,
     began: Moment,
     accepted: u32,

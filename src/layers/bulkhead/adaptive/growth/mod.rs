@@ -6,34 +6,34 @@ mod tests;
 
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use super::meter::{Latency, Meter, Reading};
-use super::pile::Pile;
-use super::{Ending, Load, Terms};
+use super::{Bounds, Ending, Load};
 use crate::util::time::Moment;
 
-/// For each call that ends, the pile is forgiven this much growth. So slow drift adds up to nothing.
+/// Each call that ends takes this much off the backlog, so that slow drift adds up to nothing.
 const DRIFT: f64 = 0.04;
 
-/// How much slower than usual answers must be.
+/// Answers must take this many times as long as usual to signal an overload.
 const SLOWER: f64 = 1.5;
 
-/// With so many times the usual calls a second, slower answers are taken for a queue at once.
+/// With this many times the usual calls a second, slower answers are taken for a queue at once.
 const SURGE: f64 = 1.5;
 
-/// A pile that the dependency works off in this time is not worth a trial.
+/// A backlog that the dependency works off in this time is not worth a trial.
 const HARMLESS: Duration = Duration::from_millis(100);
 
 /// No answer for this many usual latencies is a stall.
 const STALL: f64 = 16.0;
 
-/// The grounds for a trial.
+/// What was measured when an overload was first suspected. The search starts from it.
 #[derive(Clone, Copy)]
-pub struct Suspicion {
+pub struct OverloadSignal {
     pub reading: Reading,
     pub usual: Latency,
     /// The usual number of calls, or what would bring as many answers at the usual latency.
     pub busy: f64,
-    /// Answers a second.
+    /// How many answers came each second.
     pub rate: f64,
     /// Whether more calls come than usual. If not, it is the dependency that has changed.
     pub is_surge: bool,
@@ -43,16 +43,17 @@ pub struct Suspicion {
 pub struct Growth {
     /// The latency while nothing piled up.
     usual: Option<Latency>,
-    /// The seconds from one call to the next then. It is unknown while traffic begins.
+    /// The seconds between two arrivals while nothing piled up. It is unknown while traffic begins.
     usual_gap: Option<f64>,
-    /// When to look for a stall.
-    pub look_at: Moment,
-    pile: Pile,
+    /// When to check next whether the dependency has stalled.
+    pub check_at: Moment,
+    backlog: Backlog,
     round: Round,
-    /// When a call last ended, and how many there were.
+    /// When a call last ended, and how many calls there were then.
     last_end: (Moment, f64),
 }
 
+/// The calls that have ended since the backlog was last updated.
 #[derive(Default)]
 struct Round {
     began: Moment,
@@ -62,10 +63,10 @@ struct Round {
     meter: Meter,
 }
 
-/// Whether calls have risen by more than chance explains, and have at least doubled.
-fn is_large(pile: f64, calls: f64) -> bool {
-    let usual = (calls - pile).max(0.0);
-    pile >= usual.max(8.0 + 3.0 * usual.sqrt())
+/// Returns whether calls have risen by more than chance explains, and have at least doubled.
+fn is_large(backlog: f64, calls: f64) -> bool {
+    let usual = (calls - backlog).max(0.0);
+    backlog >= usual.max(8.0 + 3.0 * usual.sqrt())
 }
 
 impl Growth {
@@ -81,22 +82,28 @@ impl Growth {
     pub fn resume(&mut self, unloaded: Latency, load: Load, now: Moment) {
         let calls = load.total();
         self.round = Round { began: now, calls_at_first: calls, ..Round::default() };
-        self.pile = Pile::of((calls - self.usual_calls()).max(0.0));
+        self.backlog = Backlog::of((calls - self.usual_calls()).max(0.0));
         (self.usual, self.last_end) = (Some(unloaded), (now, calls));
     }
 
-    /// Looks whether calls keep coming, while for a long time none has ended.
-    pub fn look(&mut self, terms: &Terms, load: Load, now: Moment) -> Option<Suspicion> {
+    /// Signals an overload if calls keep coming while none has ended for a long time.
+    /// [`record`](Self::record) cannot see that, since it runs only when a call ends.
+    pub fn check_for_stall(
+        &mut self,
+        bounds: &Bounds,
+        load: Load,
+        now: Moment,
+    ) -> Option<OverloadSignal> {
         if load.working == 0 {
             self.last_end = (now, 0.0);
         }
         let long = Duration::try_from_secs_f64(self.usual.map_or(0.0, Latency::seconds) * STALL);
-        let long = long.unwrap_or(Duration::MAX).max(terms.timeout / 15);
+        let long = long.unwrap_or(Duration::MAX).max(bounds.timeout / 15);
         let ((since, calls_then), calls) = (self.last_end, load.total());
-        self.look_at = (since + long).max(now + long / 8);
+        self.check_at = (since + long).max(now + long / 8);
         let usual = self.usual?;
         let reading = Reading::of(Latency { log: long.as_secs_f64().ln(), ..usual }, calls);
-        (since + long <= now && is_large(calls - calls_then, calls)).then_some(Suspicion {
+        (since + long <= now && is_large(calls - calls_then, calls)).then_some(OverloadSignal {
             reading,
             usual,
             busy: calls_then,
@@ -109,20 +116,20 @@ impl Growth {
     pub fn record(
         &mut self,
         ending: Ending,
-        terms: &Terms,
+        bounds: &Bounds,
         load: Load,
         now: Moment,
-    ) -> Option<Suspicion> {
+    ) -> Option<OverloadSignal> {
         let (round, calls) = (&mut self.round, load.total());
         if round.began == Moment::default() {
             round.began = now;
-            self.pile.notice(Moment::default());
+            self.backlog.notice(Moment::default());
         }
         round.ended = round.ended.saturating_add(1);
         match ending {
             Ending::Served(took) => {
                 round.meter.record(took);
-                self.pile.record(took, now);
+                self.backlog.record(took, now);
             }
             Ending::TimedOut(_) => self.lost(),
             Ending::TooMany | Ending::Other | Ending::Left => {}
@@ -131,35 +138,38 @@ impl Growth {
             self.last_end = (now, calls);
         }
         let Round { began, meter, calls_at_first, .. } = &self.round;
-        // Rounds lengthen with the pile's life, or one of many would show growth by chance.
-        let is_due = meter.count >= self.pile.answers / 3 || calls >= 1.5 * calls_at_first;
-        (is_due && meter.is_enough(*began, now)).then(|| self.end_round(terms, calls, now))?
+        // Rounds lengthen as the backlog ages, since one of many short ones would grow by chance.
+        let is_due = meter.count >= self.backlog.answers / 3 || calls >= 1.5 * calls_at_first;
+        (is_due && meter.is_enough(*began, now)).then(|| self.end_round(bounds, calls, now))?
     }
 
     #[cold]
-    fn end_round(&mut self, terms: &Terms, calls: f64, now: Moment) -> Option<Suspicion> {
+    fn end_round(&mut self, bounds: &Bounds, calls: f64, now: Moment) -> Option<OverloadSignal> {
         let next = Round { began: now, calls_at_first: calls, ..Round::default() };
         let round = std::mem::replace(&mut self.round, next);
         let (latency, answers) = (round.meter.latency()?, f64::from(round.meter.count));
         let seconds = now.since(round.began).as_secs_f64();
+        // A call that was refused or timed out would otherwise still be part of the backlog.
         let rise =
             calls - round.calls_at_first + f64::from(round.lost) - DRIFT * f64::from(round.ended);
         let gap = seconds / (f64::from(round.ended) + rise).max(1.0);
         let usual = *self.usual.get_or_insert(latency);
-        self.pile.grow(rise, round.meter.count);
-        if self.pile.height <= 2.0 + calls.sqrt() {
+        self.backlog.grow(rise, round.meter.count);
+        // Chance explains a backlog this small, so the round counts towards what is usual.
+        if self.backlog.height <= 2.0 + calls.sqrt() {
             self.usual = Some(usual.towards(latency, 0.125));
             self.usual_gap =
                 Some(self.usual_gap.map_or(gap, |usual| usual + (gap - usual) * 0.125));
-            self.pile = Pile::of(self.pile.height);
+            self.backlog = Backlog::of(self.backlog.height);
             return None;
         }
-        if f64::from(self.pile.answers_since_highest) >= calls.max(32.0) {
-            // All calls have turned over and it is no higher, so this is how things are now.
-            (self.usual, self.usual_gap, self.pile) = (Some(latency), Some(gap), Pile::default());
+        if f64::from(self.backlog.answers_since_highest) >= calls.max(32.0) {
+            // All calls have turned over and the backlog is no higher, so this is the new normal.
+            (self.usual, self.usual_gap, self.backlog) =
+                (Some(latency), Some(gap), Backlog::default());
             return None;
         }
-        self.pile
+        self.backlog
             .notice(Moment::from_bits(now.bits().saturating_sub((latency.seconds() * 1e9) as u64)));
 
         let rate = answers / seconds;
@@ -168,12 +178,12 @@ impl Growth {
             .usual_gap
             .is_some_and(|gap| (arrivals - 2.0 * arrivals.sqrt()) * gap > SURGE * seconds);
         let is_suspect = rise > answers.sqrt()
-            && is_large(self.pile.height, calls)
+            && is_large(self.backlog.height, calls)
             && latency.exceeds(usual, SLOWER)
-            && (is_surge || self.pile.is_a_queue())
-            && calls / rate >= HARMLESS.min(terms.timeout / 16).as_secs_f64();
+            && (is_surge || self.backlog.is_a_queue())
+            && calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
         let busy = self.usual_calls().max(rate * usual.mean);
-        is_suspect.then_some(Suspicion {
+        is_suspect.then_some(OverloadSignal {
             reading: Reading::of(latency, calls),
             usual,
             busy,

@@ -7,30 +7,31 @@
 #[cfg(test)]
 pub mod tests;
 
-use super::growth::Suspicion;
+use super::growth::OverloadSignal;
 use super::meter::{Cohort, Latency, Measurement, Reading};
 use super::probe::Probe;
-use super::{Ending, Terms};
+use super::{Bounds, Ending};
 use crate::util::time::Moment;
 
-/// By how much latency must change with the limit, to count as following it.
+/// Latency follows the limit if both change by at least this factor.
 const FOLLOWS: f64 = 1.25;
 
 /// Up to this multiple of the usual latency, the work is taken to be the same.
 const AS_USUAL: f64 = 1.4;
 
-/// A call tells of the limit only if this share of it was in use.
+/// A call is measured only if this share of the limit was in use. Otherwise its latency says
+/// nothing about the limit.
 const IN_USE: f64 = 0.7;
 
-/// How fast the limit rises while no queue shows.
-const LEAP: f64 = 2.0;
+/// One reading multiplies the limit by at most this, which it does while no queue shows.
+const FASTEST_RISE: f64 = 2.0;
 
 /// A probe fills this share of what should keep the dependency busy.
 const PROBE_DEPTH: f64 = 0.85;
 
-/// Latency that stays level while the limit is cut by this much is that of the work alone. It
-/// takes the deeper cut to believe that where other clients' calls would explain it as well.
+/// If latency stays level while the limit is divided by this, it is that of the work alone.
 const CUT: f64 = 1.7;
+/// This cut is needed instead where a queue of other clients' calls could also keep latency level.
 const DEEP_CUT: f64 = 3.4;
 
 pub struct Search {
@@ -43,11 +44,11 @@ pub struct Search {
     level: Option<Reading>,
     /// The unloaded latency. Until the first descent has ended, it is only what was usual.
     unloaded: Latency,
-    suspicion: Suspicion,
+    signal: OverloadSignal,
     /// Whether latency has fallen with the limit, and whether it has risen with it.
     has_fallen: bool,
     has_risen: bool,
-    /// Answers a second, when it last had a queue.
+    /// How many answers came each second when the dependency last had a queue.
     capacity: f64,
     probe: Probe,
     /// What the last probe found, if that was more than the unloaded latency.
@@ -59,9 +60,11 @@ pub struct Search {
 
 #[derive(Clone, Copy)]
 enum Stage {
+    /// The limit is cut after each reading, until the unloaded latency shows.
     Lowering(Descent),
+    /// The limit is steered towards the [`target`] latency.
     Steady,
-    /// It will go back to this limit.
+    /// The limit is lowered for a [`Probe`], and goes back to this value afterwards.
     Probing(f64),
 }
 
@@ -73,26 +76,26 @@ struct Descent {
     queued: Option<Reading>,
 }
 
-/// The latency to steer for, in multiples of the unloaded one. It is higher for a small limit, so
-/// that of several clients the one with the least takes from the one with the most.
+/// Returns the latency to steer for, in multiples of the unloaded one. It is higher for a small
+/// limit, so that the limits of several clients of one dependency converge.
 fn target(limit: f64) -> f64 {
     1.25 + 2.0 / limit.sqrt()
 }
 
 impl Search {
-    pub fn new(suspicion: Suspicion, terms: &Terms, now: Moment) -> Self {
-        let Suspicion { reading, usual, busy, .. } = suspicion;
+    pub fn new(signal: OverloadSignal, bounds: &Bounds, now: Moment) -> Self {
+        let OverloadSignal { reading, usual, busy, .. } = signal;
         let from = reading.working;
-        let limit = terms.allow((FOLLOWS * busy).clamp(from / 8.0, from / 2.0));
+        let limit = bounds.allow((FOLLOWS * busy).clamp(from / 8.0, from / 2.0));
         Self {
             limit,
             stage: Stage::Lowering(Descent { from, is_first: true, queued: None }),
-            measurement: Measurement::new(Cohort::first(now), usual.spread, limit, None),
+            measurement: Measurement::new(Cohort::first(now), usual.variance, limit, None),
             last: reading,
             slowest: reading,
             level: None,
             unloaded: usual,
-            suspicion,
+            signal,
             has_fallen: false,
             has_risen: false,
             capacity: 0.0,
@@ -106,7 +109,8 @@ impl Search {
         self.limit.round() as u32
     }
 
-    /// Whether latency has followed the limit both ways. One change could have another cause.
+    /// Returns whether latency has followed the limit both ways. One change could have another
+    /// cause.
     pub fn has_found_a_queue(&self) -> bool {
         self.has_fallen && self.has_risen
     }
@@ -120,7 +124,7 @@ impl Search {
     }
 
     pub fn is_surge(&self) -> bool {
-        self.suspicion.is_surge
+        self.signal.is_surge
     }
 
     pub fn capacity(&self) -> f64 {
@@ -133,8 +137,8 @@ impl Search {
 
     pub fn admit(&mut self, working: u32, now: Moment) -> Option<Cohort> {
         let limit = self.limit();
-        let is_telling = f64::from(working) >= IN_USE * f64::from(limit) && working <= limit;
-        is_telling.then(|| self.measurement.admit(working, now))?
+        let is_representative = f64::from(working) >= IN_USE * f64::from(limit) && working <= limit;
+        is_representative.then(|| self.measurement.admit(working, now))?
     }
 
     pub fn record(&mut self, cohort: Option<Cohort>, ending: Ending) {
@@ -143,13 +147,13 @@ impl Search {
         }
     }
 
-    pub fn review(&mut self, terms: &Terms, now: Moment) {
+    pub fn review(&mut self, bounds: &Bounds, now: Moment) {
         let mut closes = None;
-        if let Some(reading) = self.measurement.read(terms.timeout / 30, now) {
-            self.weigh(reading);
+        if let Some(reading) = self.measurement.read(bounds.timeout / 30, now) {
+            self.compare_with_earlier(reading);
             let was_steady = matches!(self.stage, Stage::Steady);
             match self.stage {
-                Stage::Lowering(descent) => self.descend(descent, reading, terms),
+                Stage::Lowering(descent) => self.descend(descent, reading, bounds),
                 Stage::Steady => self.steer(reading),
                 Stage::Probing(from) => self.end_probe(from, reading),
             }
@@ -165,20 +169,20 @@ impl Search {
         } else {
             return;
         }
-        self.limit = terms.allow(self.limit);
-        let spread = self.unloaded.spread.max(self.last.latency.spread);
+        self.limit = bounds.allow(self.limit);
+        let variance = self.unloaded.variance.max(self.last.latency.variance);
         self.measurement =
-            Measurement::new(self.measurement.cohort().next(), spread, self.limit, closes);
+            Measurement::new(self.measurement.cohort().next(), variance, self.limit, closes);
     }
 
-    /// Notes whether latency has moved as the limit did.
-    fn weigh(&mut self, reading: Reading) {
+    /// Records whether latency has moved as the limit did.
+    fn compare_with_earlier(&mut self, reading: Reading) {
         let follows = |high: Reading, low: Reading| {
             high.working > FOLLOWS * low.working
                 && high.latency.surely_exceeds(low.latency, FOLLOWS)
         };
         self.has_fallen |= follows(self.last, reading) || follows(self.slowest, reading);
-        let usual = self.suspicion.usual;
+        let usual = self.signal.usual;
         if self.is_surge() && !self.is_confirmed && reading.latency.times(usual) <= AS_USUAL {
             (self.is_confirmed, self.has_fallen, self.unloaded) = (true, true, usual);
         }
@@ -197,7 +201,8 @@ impl Search {
         }
     }
 
-    /// The latency of the work alone, if a cut by this much has shown it.
+    /// Returns the latency of the work alone, if it stayed level while the limit was divided by
+    /// `cut`.
     fn plateau(&self, reading: Reading, cut: f64) -> Option<Latency> {
         let level = self.level.filter(|level| level.working >= cut * reading.working)?;
         (!reading.is_cut_off).then(|| level.latency.updated(reading.latency))
@@ -208,17 +213,18 @@ impl Search {
         self.limit /= divisor;
     }
 
-    fn descend(&mut self, descent: Descent, reading: Reading, terms: &Terms) {
+    /// Cuts the limit again, or ends the descent if the reading shows the unloaded latency.
+    fn descend(&mut self, descent: Descent, reading: Reading, bounds: &Bounds) {
         let Descent { from, is_first, queued } = descent;
         let (latency, last) = (reading.latency, self.last);
         let fell = last.latency.exceeds(latency, FOLLOWS);
-        // The reading that the suspicion brought is of calls that began when there were fewer.
+        // The reading that came with the signal is of calls that began when there were fewer.
         let queued = if fell && !(is_first && last.working == from) { Some(last) } else { queued };
         // More calls explain a queue, and there is no cause to think that the work has changed.
         let trusts_usual = is_first && self.is_surge();
         // With no more calls than usual, a dependency that now answers far fewer has no queue.
-        let is_starved = is_first && !trusts_usual && reading.rate() < 0.6 * self.suspicion.rate;
-        let is_lowest = self.limit() <= terms.least;
+        let is_starved = is_first && !trusts_usual && reading.rate() < 0.6 * self.signal.rate;
+        let is_lowest = self.limit() <= bounds.min;
         if latency.is_like(self.unloaded, FOLLOWS) {
             self.unloaded = self.unloaded.updated(latency);
         } else if self.is_confirmed && !is_first && latency.log > self.unloaded.log {
@@ -242,16 +248,15 @@ impl Search {
         // By Little's law, so many calls keep it busy with no queue at all.
         let busy = match queued {
             Some(queued) => queued.rate() * self.unloaded.mean,
-            None if is_first && self.suspicion.rate > 0.0 => {
-                self.suspicion.rate * self.unloaded.mean
-            }
+            None if is_first && self.signal.rate > 0.0 => self.signal.rate * self.unloaded.mean,
             None => from,
         };
         let busy = busy.max(PROBE_DEPTH * self.limit);
         (self.limit, self.stage) = ((busy * target(busy)).min(from), Stage::Steady);
     }
 
-    /// One slow probe may have met the queue of a client that did not probe. Two are believed.
+    /// Updates the unloaded latency from a probe. It takes two slow probes to raise it, since one
+    /// may have met the queue of a client that did not probe.
     fn end_probe(&mut self, from: f64, reading: Reading) {
         let latency = reading.latency;
         (self.limit, self.stage) = (from, Stage::Steady);
@@ -271,6 +276,7 @@ impl Search {
         }
     }
 
+    /// Moves the limit towards the one at which latency is on [`target`].
     fn steer(&mut self, reading: Reading) {
         let (latency, target) = (reading.latency, target(self.limit));
         if self.unloaded.exceeds(latency, 1.0) {
@@ -281,13 +287,16 @@ impl Search {
             // The work itself has become slower.
             (self.unloaded, self.limit) = (plateau, DEEP_CUT * self.limit);
         } else if self.has_risen && !self.has_fallen {
+            // The rise may have another cause, so a cut must show that latency falls as well.
             self.begin_descent(self.limit, times.clamp(target, 2.0 * target) / PROBE_DEPTH);
         } else if self.has_risen {
-            self.limit *= (target / times).sqrt().clamp(0.5, LEAP);
+            // The square root takes half of the step, so that a noisy reading does not overshoot.
+            self.limit *= (target / times).sqrt().clamp(0.5, FASTEST_RISE);
         } else if self.has_fallen {
-            self.limit *= (1.2 * target / times).clamp(1.2, LEAP);
+            // Latency has yet to rise with the limit, so the limit goes up until a queue shows.
+            self.limit *= (1.2 * target / times).clamp(1.2, FASTEST_RISE);
         } else {
-            self.limit *= LEAP;
+            self.limit *= FASTEST_RISE;
         }
     }
 }

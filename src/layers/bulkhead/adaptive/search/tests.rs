@@ -4,20 +4,24 @@ use std::time::Duration;
 
 use super::*;
 
-pub const TERMS: Terms = Terms { timeout: Duration::from_secs(30), least: 1, most: 10_000 };
+pub const BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(30), min: 1, max: 10_000 };
 
 pub fn at(millis: u64) -> Moment {
     Moment::default() + Duration::from_millis(1_000_000 + millis)
 }
 
 pub fn latency(seconds: f64) -> Latency {
-    Latency { log: seconds.ln(), spread: 0.0, doubt: 0.0, mean: seconds }
+    Latency { log: seconds.ln(), variance: 0.0, variance_of_mean: 0.0, mean: seconds }
 }
 
 /// It began with 400 calls that took 2 s. Usually 100 take 500 ms.
 fn suspected(is_surge: bool) -> Search {
     let (reading, usual) = (Reading::of(latency(2.0), 400.0), latency(0.5));
-    Search::new(Suspicion { reading, usual, busy: 100.0, rate: 200.0, is_surge }, &TERMS, at(0))
+    Search::new(
+        OverloadSignal { reading, usual, busy: 100.0, rate: 200.0, is_surge },
+        &BOUNDS,
+        at(0),
+    )
 }
 
 /// One that is steady at a limit of 100, and has found this much.
@@ -37,25 +41,25 @@ fn steady(followed: (bool, bool)) -> Search {
 }
 
 impl Search {
-    /// Fills the limit with calls that end so, and answers with the next limit.
-    fn hear(&mut self, ending: Ending) -> u32 {
+    /// Fills the limit with calls that end so, and returns the next limit.
+    fn record_cohort(&mut self, ending: Ending) -> u32 {
         let (cohort, working) = (self.measurement.cohort(), self.limit());
         let members: Vec<_> = (0..999).map(|_| self.admit(working, at(0))).collect();
         members.into_iter().for_each(|member| self.record(member, ending));
-        self.review(&TERMS, at(0));
+        self.review(&BOUNDS, at(0));
         assert!(self.measurement.cohort() != cohort, "it has read nothing");
         self.limit()
     }
 
     /// The limit after each cohort, whose calls take so many seconds.
     fn limits<const N: usize>(&mut self, seconds: [f64; N]) -> [u32; N] {
-        seconds.map(|it| self.hear(Ending::Served(Duration::from_secs_f64(it))))
+        seconds.map(|it| self.record_cohort(Ending::Served(Duration::from_secs_f64(it))))
     }
 
-    /// Has it probe, and answers with the limit during the probe and after it.
+    /// Has it probe, and returns the limit during the probe and after it.
     fn probe(&mut self, seconds: f64) -> [u32; 2] {
         self.probe = Probe { begins: at(0), ends: at(0) };
-        self.review(&TERMS, at(0));
+        self.review(&BOUNDS, at(0));
         [self.limit(), self.limits([seconds])[0]]
     }
 
@@ -108,7 +112,7 @@ fn far_fewer_answers_to_no_more_calls_are_slow_work_unless_they_timed_out() {
     let mut search = suspected(false);
     assert_eq!((search.limits([1.1]), search.unloaded_millis()), ([305], 1_100));
     let mut search = suspected(false);
-    let limits = [(); 9].map(|()| search.hear(Ending::TimedOut(Duration::from_secs(2))));
+    let limits = [(); 9].map(|()| search.record_cohort(Ending::TimedOut(Duration::from_secs(2))));
     assert_eq!(limits[..7], [63, 31, 16, 8, 4, 2, 1]);
 }
 

@@ -6,27 +6,28 @@ mod tests;
 use std::time::Duration;
 
 use super::search::Search;
-use super::{Ending, Load, Terms};
+use super::{Bounds, Ending, Load};
 use crate::util::time::Moment;
 
-/// A trial takes at most this share of the timeout, so a held call has time left to run.
+/// A trial lasts for at most the timeout divided by this, so that a held call has time left to run.
 const LONGEST: u32 = 2;
 
-/// It ends early if the surplus would take this share of the timeout to work off.
-const HOPELESS: u32 = 6;
+/// A trial may end early if working off the surplus would take the timeout divided by this.
+const TOO_LARGE: u32 = 6;
 
 /// No call is refused for a surplus of less than this share of the answers.
 const GROWTH: f64 = 0.08;
 
-/// The surplus is compared between spans in which at least so many calls have ended.
+/// The surplus has levelled only if at least this many calls have ended since its peak.
 const SPAN: u32 = 30;
 
-/// Refusing ends when no more than this share of so many calls in so long a time was refused.
+/// Refusing ends when no more than this share of a window's calls was refused.
 const FEW: f64 = 0.1;
+/// A window needs this many calls and this much time.
 const WINDOW: (u32, Duration) = (50, Duration::from_secs(1));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Finding {
+pub enum TrialResult {
     Overloaded,
     Clear,
 }
@@ -44,10 +45,10 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn new(terms: &Terms, load: Load, now: Moment) -> Self {
+    pub fn new(bounds: &Bounds, load: Load, now: Moment) -> Self {
         Self {
             began: now,
-            until: now + terms.timeout / LONGEST,
+            until: now + bounds.timeout / LONGEST,
             calls_at_first: load.total(),
             answered: 0,
             lost: 0,
@@ -70,10 +71,10 @@ impl Trial {
     pub fn review(
         &mut self,
         search: &Search,
-        terms: &Terms,
+        bounds: &Bounds,
         load: Load,
         now: Moment,
-    ) -> Option<Finding> {
+    ) -> Option<TrialResult> {
         let surplus =
             load.total() + f64::from(self.lost) + f64::from(self.timed_out) - self.calls_at_first;
         // A batch that keeps its size still wavers a little.
@@ -83,29 +84,29 @@ impl Trial {
         let (_, peaked, answered_then) = self.peak;
         let answered_since = self.answered - answered_then;
         // Other clients that lower their limits make room only for a moment.
-        let lull = terms.timeout / if search.is_confirmed() { 6 } else { 15 };
+        let lull = bounds.timeout / if search.is_confirmed() { 6 } else { 15 };
         let has_levelled =
             answered_since >= SPAN && now.since(peaked) >= peaked.since(self.began).max(lull);
         let is_idle = load.held == 0 && load.working * 4 < search.limit() * 3;
         if has_levelled && (is_idle || f64::from(answered_since) >= load.total()) {
-            return Some(Finding::Clear);
+            return Some(TrialResult::Clear);
         }
 
         let rate = f64::from(self.answered) / now.since(self.began).as_secs_f64();
-        let is_hopeless = surplus > rate * (terms.timeout / HOPELESS).as_secs_f64();
-        let is_full = load.total() >= 0.8 * f64::from(terms.most) && !search.is_surge();
+        let is_too_large = surplus > rate * (bounds.timeout / TOO_LARGE).as_secs_f64();
+        let is_full = load.total() >= 0.8 * f64::from(bounds.max) && !search.is_surge();
         let is_over = now >= self.until || is_full;
         // The hold itself makes a surplus, so what counts is whether more come than it can serve.
         let arrivals = rate + surplus / now.since(self.began).as_secs_f64();
         let is_growing = surplus >= (0.8 * self.peak.0).max(GROWTH * f64::from(self.answered))
             && load.held > 0
             && arrivals > search.capacity();
-        let is_proven = is_hopeless && search.has_found_a_queue();
+        let is_proven = is_too_large && search.has_found_a_queue();
         let is_likely = search.has_fallen() || self.timed_out > 2 + self.answered / 20;
         if is_growing && (is_proven || (is_over && is_likely)) {
-            return Some(Finding::Overloaded);
+            return Some(TrialResult::Overloaded);
         }
-        is_over.then_some(Finding::Clear)
+        is_over.then_some(TrialResult::Clear)
     }
 }
 
@@ -129,12 +130,12 @@ impl Refusals {
         self.ended = self.ended.saturating_add(1);
     }
 
-    /// Whether a window has just ended in which they were few.
-    pub fn are_few(&mut self, search: &Search, terms: &Terms, now: Moment) -> bool {
+    /// Returns whether a window has just ended in which few calls were refused.
+    pub fn are_few(&mut self, search: &Search, bounds: &Bounds, now: Moment) -> bool {
         let (calls, span) = (self.ended.saturating_add(self.refused), now.since(self.began));
         // Calls of equal length end in waves, and none is refused while a wave lasts.
         let is_short = span < WINDOW.1 || span.as_secs_f64() < 4.0 * search.unloaded().mean;
-        if (calls < WINDOW.0 || is_short) && span < terms.timeout / LONGEST {
+        if (calls < WINDOW.0 || is_short) && span < bounds.timeout / LONGEST {
             return false;
         }
         let refused = std::mem::replace(self, Self::new(now)).refused;

@@ -1,4 +1,4 @@
-use super::super::search::tests::{TERMS, at, concluded};
+use super::super::search::tests::{BOUNDS, at, concluded};
 use super::*;
 
 /// A trial that has begun with 100 calls, as it stands after some time.
@@ -43,51 +43,50 @@ impl Case {
         Self { load: Load { held, ..self.load }, ..self }
     }
 
-    fn finding(self) -> Option<Finding> {
-        let mut trial = Trial::new(&TERMS, FIRST, at(0));
+    fn result(self) -> Option<TrialResult> {
+        let mut trial = Trial::new(&BOUNDS, FIRST, at(0));
         (0..self.answered).for_each(|_| trial.record(Ending::Other));
         (0..self.timed_out).for_each(|_| trial.record(Ending::TimedOut(Duration::ZERO)));
         (0..self.lost).for_each(|_| trial.lost());
         let search = concluded(self.followed, self.capacity, self.is_surge, false);
-        trial.review(&search, &TERMS, self.load, at(self.millis))
+        trial.review(&search, &BOUNDS, self.load, at(self.millis))
     }
 }
 
-const OVERLOADED: Option<Finding> = Some(Finding::Overloaded);
-const CLEAR: Option<Finding> = Some(Finding::Clear);
+const OVERLOADED: Option<TrialResult> = Some(TrialResult::Overloaded);
+const CLEAR: Option<TrialResult> = Some(TrialResult::Clear);
 
 #[test]
 fn refusing_begins_early_only_for_a_proven_queue_and_a_hopeless_surplus() {
-    assert_eq!([FLOODED, FLOODED.held(500)].map(Case::finding), [OVERLOADED, None]);
+    assert_eq!([FLOODED, FLOODED.held(500)].map(Case::result), [OVERLOADED, None]);
     for followed in [(true, false), (false, true)] {
-        assert_eq!(Case { followed, ..FLOODED }.finding(), None);
+        assert_eq!(Case { followed, ..FLOODED }.result(), None);
     }
-    let partly_gone = |held| Case { lost: 200, timed_out: 100, ..FLOODED }.held(held).finding();
+    let partly_gone = |held| Case { lost: 200, timed_out: 100, ..FLOODED }.held(held).result();
     assert_eq!([201, 200].map(partly_gone), [OVERLOADED, None]);
 }
 
 #[test]
 fn nothing_is_refused_unless_calls_are_held_and_more_come_than_it_can_serve() {
-    let findings = [350.0, 350.5].map(|capacity| Case { capacity, ..FLOODED }.finding());
-    assert_eq!(findings, [OVERLOADED, None]);
-    assert_eq!(Case { lost: 900, ..FLOODED }.held(0).finding(), None);
+    let results = [350.0, 350.5].map(|capacity| Case { capacity, ..FLOODED }.result());
+    assert_eq!(results, [OVERLOADED, None]);
+    assert_eq!(Case { lost: 900, ..FLOODED }.held(0).result(), None);
 }
 
 #[test]
 fn at_its_end_a_growing_surplus_needs_latency_that_fell_or_timeouts() {
-    let findings = [ENDED, ENDED.held(119), Case { millis: 14_999, ..ENDED }].map(Case::finding);
-    assert_eq!(findings, [OVERLOADED, CLEAR, None]);
-    let unproven = |timed_out| Case { timed_out, followed: (false, false), ..ENDED }.finding();
+    let results = [ENDED, ENDED.held(119), Case { millis: 14_999, ..ENDED }].map(Case::result);
+    assert_eq!(results, [OVERLOADED, CLEAR, None]);
+    let unproven = |timed_out| Case { timed_out, followed: (false, false), ..ENDED }.result();
     assert_eq!([78, 77].map(unproven), [OVERLOADED, CLEAR]);
 }
 
 #[test]
 fn it_ends_before_the_bulkhead_is_full_unless_more_calls_come_than_usual() {
-    let finding = |is_surge, held| {
-        Case { is_surge, followed: (false, false), ..FLOODED }.held(held).finding()
-    };
-    assert_eq!([finding(false, 7_900), finding(false, 7_899)], [CLEAR, None]);
-    assert_eq!(finding(true, 7_900), None);
+    let result =
+        |is_surge, held| Case { is_surge, followed: (false, false), ..FLOODED }.held(held).result();
+    assert_eq!([result(false, 7_900), result(false, 7_899)], [CLEAR, None]);
+    assert_eq!(result(true, 7_900), None);
 }
 
 /// The finding at `millis`, for a surplus that was 300 at `peaked`, after 50 answers.
@@ -96,12 +95,12 @@ fn after_peak(
     (peaked, millis): (u64, u64),
     answers: u32,
     load: Load,
-) -> Option<Finding> {
-    let mut trial = Trial::new(&TERMS, FIRST, at(0));
+) -> Option<TrialResult> {
+    let mut trial = Trial::new(&BOUNDS, FIRST, at(0));
     (0..50).for_each(|_| trial.record(Ending::Other));
-    trial.review(search, &TERMS, Load { held: 300, ..FIRST }, at(peaked));
+    trial.review(search, &BOUNDS, Load { held: 300, ..FIRST }, at(peaked));
     (0..answers).for_each(|_| trial.record(Ending::Other));
-    trial.review(search, &TERMS, load, at(millis))
+    trial.review(search, &BOUNDS, load, at(millis))
 }
 
 #[test]
@@ -112,31 +111,28 @@ fn a_surplus_that_has_levelled_is_cleared_once_its_calls_have_turned_over() {
     for (search, peaked, cleared) in
         [(&plain, 1_000, 3_000), (&plain, 3_000, 6_000), (&confirmed, 1_000, 6_000)]
     {
-        let finding = |millis, answers, load| after_peak(search, (peaked, millis), answers, load);
-        assert_eq!(finding(cleared, 420, wavering), CLEAR);
-        assert_eq!(
-            [finding(cleared - 1, 420, wavering), finding(cleared, 419, wavering)],
-            [None; 2]
-        );
-        assert_eq!(finding(cleared, 999, Load { held: 321, ..FIRST }), None);
+        let result = |millis, answers, load| after_peak(search, (peaked, millis), answers, load);
+        assert_eq!(result(cleared, 420, wavering), CLEAR);
+        assert_eq!([result(cleared - 1, 420, wavering), result(cleared, 419, wavering)], [None; 2]);
+        assert_eq!(result(cleared, 999, Load { held: 321, ..FIRST }), None);
     }
 }
 
 #[test]
 fn a_limit_that_is_hardly_in_use_is_cleared_sooner() {
     let search = concluded((false, false), 0.0, true, false);
-    let finding = |answers, working, held| {
+    let result = |answers, working, held| {
         after_peak(&search, (1_000, 3_000), answers, Load { working, held })
     };
-    assert_eq!(finding(30, 74, 0), CLEAR);
-    assert_eq!([finding(29, 74, 0), finding(30, 75, 0), finding(30, 74, 1)], [None; 3]);
+    assert_eq!(result(30, 74, 0), CLEAR);
+    assert_eq!([result(29, 74, 0), result(30, 75, 0), result(30, 74, 1)], [None; 3]);
 }
 
 #[test]
 fn a_surplus_that_is_a_fifth_below_its_peak_is_not_growing() {
     let search = concluded((true, false), 0.0, true, false);
-    let finding = |held| after_peak(&search, (14_000, 15_000), 0, Load { held, ..FIRST });
-    assert_eq!([240, 239].map(finding), [OVERLOADED, CLEAR]);
+    let result = |held| after_peak(&search, (14_000, 15_000), 0, Load { held, ..FIRST });
+    assert_eq!([240, 239].map(result), [OVERLOADED, CLEAR]);
 }
 
 #[test]
@@ -147,7 +143,7 @@ fn refusing_ends_after_a_whole_window_in_which_a_tenth_at_most_was_refused() {
         let mut refusals = Refusals::new(at(0));
         (0..ended).for_each(|_| refusals.ended());
         (0..refused).for_each(|_| refusals.lost());
-        refusals.are_few(&search, &TERMS, at(millis))
+        refusals.are_few(&search, &BOUNDS, at(millis))
     };
     assert_eq!([(45, 5, 2_000), (1, 0, 15_000)].map(are_few), [true; 2]);
     assert_eq!([(44, 6, 2_000), (49, 0, 14_999), (45, 5, 1_999)].map(are_few), [false; 3]);

@@ -1,4 +1,4 @@
-//! A pile of calls, and whether those that join it later take longer.
+//! A backlog of calls, and whether those that join it later take longer.
 //!
 //! That tells a queue from slow work. When work turns slow, or traffic begins, calls pile up as
 //! well, and the answers seem to get slower only because the quick ones come first. But quick
@@ -9,27 +9,29 @@ use std::time::Duration;
 use super::meter::Meter;
 use crate::util::time::Moment;
 
-/// Quick answers have dried up when they come at less than this share of their first rate, for as
-/// long as it takes to miss so many.
-const DRY: f64 = 0.35;
+/// Quick answers have dried up when they come at less than this share of their first rate.
+const DRIED_UP: f64 = 0.35;
+/// The shortfall must add up to this many answers, so that one gap is not taken for a queue.
 const MISSED: f64 = 3.0;
 
 #[derive(Default)]
-pub struct Pile {
-    /// How far the number of calls has risen, as a cumulative sum that stops at zero.
+pub struct Backlog {
+    /// How far the number of calls has risen, as a cumulative sum (CUSUM) that stops at zero.
     pub height: f64,
     highest: f64,
     pub answers: u32,
     pub answers_since_highest: u32,
-    /// Only calls that began after this tell of the pile.
+    /// When the backlog was noticed. Calls that began earlier did not wait behind it, and are
+    /// ignored.
     noticed: Option<Moment>,
     quick: Quick,
 }
 
 enum Quick {
-    /// The first answers are being gathered, since then.
+    /// The first answers are being gathered to learn what "quick" is. It holds when the first came.
     Learning(Option<Moment>, Meter),
-    /// At least half of them came `within` this time, and so many of those in a `second`.
+    /// About half of the first answers took no longer than `within`, and `a_second` of those came
+    /// each second. `missed` is the shortfall since.
     Counting { within: Duration, a_second: f64, missed: f64, counted_at: Moment },
 }
 
@@ -39,8 +41,8 @@ impl Default for Quick {
     }
 }
 
-impl Pile {
-    /// One that may be nothing but chance so far.
+impl Backlog {
+    /// Starts a backlog of this height that has not been noticed yet, since it may be mere chance.
     pub fn of(height: f64) -> Self {
         Self { height, ..Self::default() }
     }
@@ -91,8 +93,8 @@ impl Quick {
             }
             Self::Counting { within, a_second, missed, counted_at } => {
                 let due = *a_second * now.since(std::mem::replace(counted_at, now)).as_secs_f64();
-                *missed =
-                    (*missed + DRY * due - f64::from(took <= *within)).clamp(0.0, 2.0 * MISSED);
+                *missed = (*missed + DRIED_UP * due - f64::from(took <= *within))
+                    .clamp(0.0, 2.0 * MISSED);
             }
         }
     }
@@ -104,27 +106,27 @@ mod tests {
 
     #[test]
     fn its_height_stops_at_zero_and_it_counts_the_answers_since_its_highest() {
-        let mut pile = Pile::of(2.0);
+        let mut backlog = Backlog::of(2.0);
         for (rise, expected) in
             [(3.0, (5.0, 0)), (0.0, (5.0, 10)), (-9.0, (0.0, 20)), (6.0, (6.0, 0))]
         {
-            pile.grow(rise, 10);
-            assert_eq!((pile.height, pile.answers_since_highest), expected);
+            backlog.grow(rise, 10);
+            assert_eq!((backlog.height, backlog.answers_since_highest), expected);
         }
-        assert_eq!(pile.answers, 40);
+        assert_eq!(backlog.answers, 40);
     }
 
     /// After how many answers, one each 10 ms, it is a queue. `is_quick` is asked from the 17th on.
     fn becomes_a_queue(is_quick: impl Fn(u64) -> bool) -> Option<u64> {
-        let (mut pile, at) =
-            (Pile::default(), |millis| Moment::default() + Duration::from_millis(millis));
-        pile.notice(at(1_000));
-        // It began before the pile was noticed.
-        pile.record(Duration::from_secs(9), at(1_500));
+        let (mut backlog, at) =
+            (Backlog::default(), |millis| Moment::default() + Duration::from_millis(millis));
+        backlog.notice(at(1_000));
+        // It began before the backlog was noticed.
+        backlog.record(Duration::from_secs(9), at(1_500));
         (0..500).find(|number| {
             let took = if *number < 16 || is_quick(*number) { 100 } else { 110 };
-            pile.record(Duration::from_millis(took), at(2_000 + 10 * number));
-            pile.is_a_queue()
+            backlog.record(Duration::from_millis(took), at(2_000 + 10 * number));
+            backlog.is_a_queue()
         })
     }
 
