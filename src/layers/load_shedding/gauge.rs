@@ -21,16 +21,17 @@ use crate::util::time::Moment;
 /// The task ends when no call has come for this long.
 const UNUSED: Duration = Duration::from_secs(1);
 
-/// Stands for the timer of a task that has ended. It is so overdue that calls take a closer look.
+/// The value of `due` once the task has ended. It looks long overdue, which sends calls to the slow
+/// path that starts a new task.
 const STOPPED: u64 = 0;
 
-/// Those whose tasks run. Policies share them, so that one's `low` calls go before another's
-/// `normal` ones.
+/// The gauges whose tasks are running. Policies share them, so that one policy's `low` calls are
+/// shed before another's `normal` ones.
 static GAUGES: Mutex<Vec<Arc<Gauge>>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// The gauges that this thread has used.
-    static AT_HAND: RefCell<Vec<Arc<Gauge>>> = const { RefCell::new(Vec::new()) };
+    /// The gauges that this thread has used, so that a call need not lock [`GAUGES`].
+    static CACHED: RefCell<Vec<Arc<Gauge>>> = const { RefCell::new(Vec::new()) };
 }
 
 struct Gauge {
@@ -44,35 +45,35 @@ struct Gauge {
     pressure: Mutex<Pressure>,
 }
 
-/// Whether to turn away a call that arrives `now`. Outside a runtime there is nothing to measure.
+/// Returns whether to shed a call that arrives `now`. Outside a runtime nothing is shed.
 #[inline(never)]
-pub fn sheds(max_lag: Duration, priority: Priority, now: Moment) -> bool {
-    let decide = |at_hand: &RefCell<Vec<Arc<Gauge>>>| {
-        let at_hand = &mut *at_hand.borrow_mut();
-        let known = at_hand.iter().find(|gauge| gauge.max_lag == max_lag);
-        if known.is_some_and(|gauge| gauge.visit(priority, now) <= max_lag) {
+pub fn should_shed(max_lag: Duration, priority: Priority, now: Moment) -> bool {
+    let decide = |cached: &RefCell<Vec<Arc<Gauge>>>| {
+        let cached = &mut *cached.borrow_mut();
+        let known = cached.iter().find(|gauge| gauge.max_lag == max_lag);
+        if known.is_some_and(|gauge| gauge.record_call(priority, now) <= max_lag) {
             return Some(false);
         }
-        // It may be late only because it has stopped, or belongs to a runtime that is not driven.
+        // The gauge may look late only because it has stopped, or because its runtime is not driven.
         let runtime = Handle::try_current().ok()?;
-        at_hand.retain(|gauge| gauge.runtime == runtime.id() && gauge.due.load(Relaxed) != STOPPED);
-        if !at_hand.iter().any(|gauge| gauge.max_lag == max_lag) {
-            at_hand.push(Gauge::of(&runtime, max_lag, now));
+        cached.retain(|gauge| gauge.runtime == runtime.id() && gauge.due.load(Relaxed) != STOPPED);
+        if !cached.iter().any(|gauge| gauge.max_lag == max_lag) {
+            cached.push(Gauge::of(&runtime, max_lag, now));
         }
-        let gauge = at_hand.iter().find(|gauge| gauge.max_lag == max_lag)?;
-        let lag = gauge.visit(priority, now);
-        Some(lag > max_lag && gauge.pressure.lock().sheds(priority, lag, now))
+        let gauge = cached.iter().find(|gauge| gauge.max_lag == max_lag)?;
+        let lag = gauge.record_call(priority, now);
+        Some(lag > max_lag && gauge.pressure.lock().should_shed(priority, lag, now))
     };
-    AT_HAND.try_with(decide).ok().flatten().unwrap_or(false)
+    CACHED.try_with(decide).ok().flatten().unwrap_or(false)
 }
 
-/// The lag of the runtime that is furthest behind, and whether any is overloaded. There is no
-/// measurement while no calls come.
+/// Returns the lag of the runtime that is furthest behind, and whether any is overloaded. There is
+/// no measurement while no calls come.
 pub fn read(max_lag: Duration, now: Moment) -> (Option<Duration>, bool) {
     let gauges = GAUGES.lock();
-    let fitting = || gauges.iter().filter(|gauge| gauge.max_lag == max_lag);
-    let lag = fitting().map(|gauge| gauge.lag(now)).max();
-    (lag, fitting().any(|gauge| gauge.pressure.lock().is_overloaded()))
+    let matching = || gauges.iter().filter(|gauge| gauge.max_lag == max_lag);
+    let lag = matching().map(|gauge| gauge.lag(now)).max();
+    (lag, matching().any(|gauge| gauge.pressure.lock().is_overloaded()))
 }
 
 impl Gauge {
@@ -94,14 +95,15 @@ impl Gauge {
         gauges.push(gauge.clone());
         // A runtime that is shutting down drops the task at once, which takes the lock.
         drop(gauges);
-        runtime.spawn(Running(gauge.clone()).measure());
+        runtime.spawn(TaskGuard(gauge.clone()).measure());
         gauge
     }
 
-    /// Takes note of a call, and answers with the lag.
+    /// Records that a call has come, and returns the lag.
     #[inline]
-    fn visit(&self, priority: Priority, now: Moment) -> Duration {
+    fn record_call(&self, priority: Priority, now: Moment) -> Duration {
         for flag in [&self.is_used, &self.seen[priority.rank()]] {
+            // Reading first keeps the threads from writing to one cache line on every call.
             if !flag.load(Relaxed) {
                 flag.store(true, Relaxed);
             }
@@ -115,10 +117,10 @@ impl Gauge {
     }
 }
 
-/// The task's hold on its gauge, which stops the gauge however the task ends.
-struct Running(Arc<Gauge>);
+/// Marks the gauge as stopped however its task ends.
+struct TaskGuard(Arc<Gauge>);
 
-impl Running {
+impl TaskGuard {
     async fn measure(self) {
         let gauge = &*self.0;
         let mut last_used = Moment::now();
@@ -134,20 +136,21 @@ impl Running {
             let due = now + gauge.max_lag / 4;
             gauge.due.store(due.bits(), Relaxed);
             tokio::time::sleep_until(due.instant()).await;
-            go_to_the_back().await;
+            yield_to_queued_tasks().await;
         }
     }
 }
 
-impl Drop for Running {
+impl Drop for TaskGuard {
     fn drop(&mut self) {
         GAUGES.lock().retain(|gauge| !Arc::ptr_eq(gauge, &self.0));
         self.0.due.store(STOPPED, Relaxed);
     }
 }
 
-/// A task that a timer wakes may run before all that wait. One that wakes itself queues as they do.
-async fn go_to_the_back() {
+/// Waits behind the tasks that are ready to run. A task that a timer wakes may run ahead of them,
+/// and would then miss the lag that they suffer.
+async fn yield_to_queued_tasks() {
     let mut has_queued = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_queued, true) {

@@ -13,13 +13,13 @@ options! {
 }
 
 /// tokio's timers are up to 2 ms late on an idle runtime.
-const LEAST: Duration = Duration::from_millis(5);
+const MIN_LAG: Duration = Duration::from_millis(5);
 
 impl Check for LoadSheddingOptions {
     fn check(&self) -> Result<(), InvalidOption> {
         let cure =
             "must be at least 5ms, since the timers of an idle runtime are a little late too";
-        options::require(self.max_lag >= LEAST, "max_lag", self.max_lag, cure)?;
+        options::require(self.max_lag >= MIN_LAG, "max_lag", self.max_lag, cure)?;
         options::span("max_lag", self.max_lag)
     }
 }

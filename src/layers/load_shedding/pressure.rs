@@ -1,12 +1,12 @@
-//! Tells an overload from a stall or a burst, and says whom to shed. It is told the time.
+//! Tells an overload from a stall or a burst, and decides which calls to shed. It is told the time.
 
 use std::time::Duration;
 
 use crate::options::Priority;
 use crate::util::time::Moment;
 
-/// A lag has lasted once it has made so many ticks and calls late, for so long. Chance does not
-/// keep a server at half load busy for that many calls in a row.
+/// A lag is an overload once it has made this many ticks and calls late, for this long. Chance does
+/// not keep a server at half load busy for that many calls in a row.
 const LATE_TICKS: u32 = 3;
 const LATE_CALLS: u32 = 40;
 const LASTING: Duration = Duration::from_millis(300);
@@ -19,8 +19,8 @@ const STALLS_TO_CATCH_UP: u32 = 4;
 const SPAN: Duration = Duration::from_secs(1);
 const KEPT_UP: f64 = 0.5;
 
-/// In multiples of `max_lag`, where shedding begins for a call with 0, 1 or 2 lower priorities in
-/// use. The gaps let the lowest take the whole cut where they can.
+/// The lag from which a call is shed, in multiples of `max_lag`, if 0, 1 or 2 lower priorities are
+/// in use. The gaps let the lowest priority take the whole cut where that is enough.
 const THRESHOLDS: [u32; 3] = [1, 4, 6];
 
 pub struct Pressure {
@@ -40,21 +40,23 @@ enum State {
     },
 }
 
+/// A stretch of time in which every tick was late.
 struct Episode {
     began: Moment,
     ticks: u32,
-    /// The lag of the last of them.
+    /// How late the last tick was.
     last_lag: Option<Duration>,
     calls: u32,
-    /// The last sign of life, and the longest time without one.
-    alive: Moment,
+    /// When a tick or a call last ran.
+    last_progress: Moment,
+    /// The longest time in which neither did.
     stall: Duration,
 }
 
 impl Episode {
     fn has_lasted(&mut self, lag: Duration, now: Moment) -> bool {
-        self.stall = self.stall.max(now.since(self.alive));
-        self.alive = self.alive.max(now);
+        self.stall = self.stall.max(now.since(self.last_progress));
+        self.last_progress = self.last_progress.max(now);
         // Ticks wait in the queue too, so they become rare while it grows.
         (self.ticks >= LATE_TICKS || self.last_lag.is_some_and(|last| lag > last))
             && self.calls >= LATE_CALLS
@@ -67,7 +69,8 @@ impl Pressure {
         Self { max_lag, state: State::Calm, seen: Default::default() }
     }
 
-    /// The timer has fired, `lag` late. `seen` says which priorities have come since the last tick.
+    /// Records that the timer fired `lag` late. `seen` says which priorities came since the last
+    /// tick.
     pub fn tick(&mut self, lag: Duration, seen: [bool; Priority::ALL.len()], now: Moment) {
         self.seen.iter_mut().zip(seen).filter(|(_, seen)| *seen).for_each(|(at, _)| *at = now);
         let is_late = lag > self.max_lag;
@@ -84,16 +87,16 @@ impl Pressure {
                     };
                 }
             }
-            _ if is_late => self.behind(lag, now, |episode| {
+            _ if is_late => self.record_lag(lag, now, |episode| {
                 (episode.ticks, episode.last_lag) = (episode.ticks.saturating_add(1), Some(lag));
             }),
             _ => self.state = State::Calm,
         }
     }
 
-    /// Whether to shed a call that has found the runtime more than `max_lag` behind.
-    pub fn sheds(&mut self, priority: Priority, lag: Duration, now: Moment) -> bool {
-        self.behind(lag, now, |episode| episode.calls = episode.calls.saturating_add(1));
+    /// Returns whether to shed a call that has found the runtime more than `max_lag` behind.
+    pub fn should_shed(&mut self, priority: Priority, lag: Duration, now: Moment) -> bool {
+        self.record_lag(lag, now, |episode| episode.calls = episode.calls.saturating_add(1));
         let lower = self.seen[priority.rank() + 1..].iter().filter(|at| now <= **at + SPAN);
         self.is_overloaded()
             && priority != Priority::Critical
@@ -104,11 +107,17 @@ impl Pressure {
         matches!(self.state, State::Shedding { .. })
     }
 
-    fn behind(&mut self, lag: Duration, now: Moment, count: impl FnOnce(&mut Episode)) {
+    fn record_lag(&mut self, lag: Duration, now: Moment, count: impl FnOnce(&mut Episode)) {
         if let State::Calm = self.state {
-            // The first sign of life after a stall finds a lag as long as the stall.
-            let episode =
-                Episode { began: now, ticks: 0, last_lag: None, calls: 0, alive: now, stall: lag };
+            // The first tick or call after a stall finds a lag as long as the stall.
+            let episode = Episode {
+                began: now,
+                ticks: 0,
+                last_lag: None,
+                calls: 0,
+                last_progress: now,
+                stall: lag,
+            };
             self.state = State::Behind(episode);
         }
         if let State::Behind(episode) = &mut self.state {
@@ -142,7 +151,7 @@ mod tests {
             if now % ticks == 0 {
                 pressure.tick(millis(lag(*now)), NOBODY, at(*now));
             }
-            lag(*now) > 20 && pressure.sheds(Normal, millis(lag(*now)), at(*now))
+            lag(*now) > 20 && pressure.should_shed(Normal, millis(lag(*now)), at(*now))
         });
         (pressure, first)
     }
@@ -161,8 +170,9 @@ mod tests {
     fn the_lowest_priority_in_use_goes_first_and_critical_never() {
         let mut pressure = first_shed(1, 10, |_| 30).0;
         pressure.tick(millis(30), [true; 4], at(500));
-        let mut least_lag =
-            |priority, now| (0..999).find(|lag| pressure.sheds(priority, millis(*lag), at(now)));
+        let mut least_lag = |priority, now| {
+            (0..999).find(|lag| pressure.should_shed(priority, millis(*lag), at(now)))
+        };
         let all = [Background, Low, Normal, Critical];
         assert_eq!(all.map(|it| least_lag(it, 1_500)), [Some(21), Some(81), Some(121), None]);
         assert_eq!(least_lag(Normal, 1_501), Some(21));

@@ -8,7 +8,7 @@ use super::{LoadShedding, gauge};
 use crate::engine::{Cancel, Has, Invoker, OutcomeOf, Step, StepContext};
 use crate::errors::outcome::Refusal;
 
-/// The least that `Retry-After` can say.
+/// This is the shortest wait that `Retry-After` can express.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pin_project! {
@@ -30,7 +30,7 @@ impl<Set: Has<LoadShedding>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         // Nothing outside this step runs it twice, so the call's history can hold its one flag.
         if let Some(LoadShedding { options }) = call.strategy()
             && !std::mem::replace(&mut call.history.was_let_in, true)
-            && gauge::sheds(options.max_lag, call.priority(), call.now())
+            && gauge::should_shed(options.max_lag, call.priority(), call.now())
         {
             return Poll::Ready(call.refuse(Refusal::Overloaded { retry_after: RETRY_AFTER }));
         }
