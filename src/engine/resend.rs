@@ -123,7 +123,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         let is_paid = self.budget().is_none_or(|(budget, key)| budget.spend(key, self.now()));
         let mut is_free = false;
         if let Some(tried) = &mut self.history.tried {
-            is_free = std::mem::take(&mut tried.has_free_move);
+            is_free = std::mem::take(&mut tried.skips_budget);
             tried.is_unpaid = is_free && !is_paid;
         }
         if !is_paid && !is_free {

@@ -13,7 +13,7 @@ pub struct Tried {
     /// Each with the end of the wait that it has asked for.
     visits: SmallVec<[(EndpointId, Moment); 4]>,
     /// Whether the next attempt may go ahead when the retry budget is spent.
-    pub has_free_move: bool,
+    pub skips_budget: bool,
     /// Whether the last one did, and so has nothing to get back.
     pub is_unpaid: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::layers::endpoints::PATIENCE;
+use crate::layers::endpoints::BACKGROUND_TIMEOUT;
 use crate::layers::table::PolicyOptions;
 use crate::layers::{CacheOptions, Counts, RetryOptions};
 use crate::store::CLAIM_ROUND_TRIPS;
@@ -63,7 +63,7 @@ pub fn lane(options: &PolicyOptions, asked: Duration) -> Duration {
         _ => Duration::ZERO,
     });
     let resolves = options.endpoints.as_ref().is_some_and(|it| it.resolve_every.is_some());
-    let queued = queued.saturating_add(PATIENCE * u32::from(resolves));
+    let queued = queued.saturating_add(BACKGROUND_TIMEOUT * u32::from(resolves));
     let attempt = options.attempt_timeout.unwrap_or(UNBOUNDED);
     let retries = schedules(options).map(|retry| {
         let again = |n| retry.backoff(n, LONGEST).max(asked).saturating_add(attempt);

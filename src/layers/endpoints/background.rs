@@ -18,7 +18,7 @@ use crate::options::{Endpoint, EndpointUrl};
 use crate::util::time::Moment;
 
 /// How long a look-up or a health check may take.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One plan's look-ups. They end when it is dropped, and the next plan's begin with its first call.
 pub struct LookUps {
@@ -48,7 +48,7 @@ impl LookUps {
             return;
         }
         // Outside a runtime this is dropped at once, and the names serve as they are.
-        let running = Running(Arc::downgrade(self));
+        let running = TaskGuard(Arc::downgrade(self));
         if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(running.repeat());
         }
@@ -62,7 +62,8 @@ impl Drop for LookUps {
 }
 
 impl Shared {
-    /// For a call that waits. Its own plan may be older than the names that it waits for.
+    /// Starts the newest plan's look-ups for a call that waits, since its own plan may be older
+    /// than the names that it waits for.
     #[cold]
     pub(super) fn start_look_ups(&self) {
         let newest = self.look_ups.lock().upgrade();
@@ -75,10 +76,10 @@ impl Shared {
     }
 }
 
-/// The task's hold on its look-ups. However it ends, no call is left waiting for it.
-struct Running(Weak<LookUps>);
+/// Releases the calls that wait for a look-up, however the task ends.
+struct TaskGuard(Weak<LookUps>);
 
-impl Running {
+impl TaskGuard {
     async fn repeat(self) {
         while let Some(every) = self.look_up_all().await {
             tokio::time::sleep(every).await;
@@ -100,7 +101,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for TaskGuard {
     fn drop(&mut self) {
         let Some(this) = self.0.upgrade() else { return };
         this.is_running.store(false, SeqCst);
@@ -112,7 +113,7 @@ async fn look_up(url: &'static EndpointUrl, by: Arc<LookUps>) -> (&'static str, 
     let port = url.port().unwrap_or_default();
     // A task of its own contains a panic in the user's resolver.
     let (look_up, mut task) = (by.look_up.clone(), JoinSet::new());
-    task.spawn(async move { timeout(PATIENCE, look_up(url.host(), port)).await? });
+    task.spawn(async move { timeout(BACKGROUND_TIMEOUT, look_up(url.host(), port)).await? });
     let answer = task.join_next().await.map_or(Ok(Vec::new()), |joined| joined?);
     if !answer.as_ref().is_ok_and(|found| !found.is_empty()) {
         let error = answer.as_ref().err().map(Redacted).map(tracing::field::display);
@@ -123,7 +124,7 @@ async fn look_up(url: &'static EndpointUrl, by: Arc<LookUps>) -> (&'static str, 
 }
 
 impl Endpoints {
-    /// Starts the health checks that are due. Answers whether it can, which takes a runtime.
+    /// Starts the health checks that are due. Returns whether it can, which takes a runtime.
     #[inline(never)]
     pub(super) fn check_health(&self, is_well: &HealthCheck, now: Moment) -> bool {
         let Ok(runtime) = Handle::try_current() else { return false };
@@ -132,7 +133,7 @@ impl Endpoints {
             pool.hold(lease, true);
             Some((lease, pool.endpoint(lease.id)))
         }) {
-            let check = Check { shared: self.shared.clone(), lease, health: Health::Bad };
+            let check = RunningCheck { shared: self.shared.clone(), lease, health: Health::Bad };
             runtime.spawn(check.run(is_well.clone(), endpoint));
         }
         true
@@ -140,21 +141,21 @@ impl Endpoints {
 }
 
 /// It records its result as it is dropped, so a panic counts as a failed check.
-struct Check {
+struct RunningCheck {
     shared: Arc<Shared>,
     lease: Lease,
     health: Health,
 }
 
-impl Check {
+impl RunningCheck {
     async fn run(mut self, is_well: HealthCheck, endpoint: Endpoint) {
-        if timeout(PATIENCE, is_well(endpoint)).await == Ok(true) {
+        if timeout(BACKGROUND_TIMEOUT, is_well(endpoint)).await == Ok(true) {
             self.health = Health::Good;
         }
     }
 }
 
-impl Drop for Check {
+impl Drop for RunningCheck {
     fn drop(&mut self) {
         self.shared.change(|pool| {
             pool.hold(self.lease, false);

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use super::Endpoints;
 use super::estimate::Sample;
-use super::pool::{Lease, Pool, Prospect};
+use super::pool::{Lease, NextChoice, Pool};
 use crate::engine::keyed::Entry;
 use crate::engine::rules::Rules;
 use crate::engine::{
@@ -94,15 +94,15 @@ impl Endpoints {
         let tried = call.history.tried();
         tried.add(lease.id, asked);
         let health = if is_bad { Health::Bad } else { Health::Neutral };
-        let (prospect, ejects) =
-            self.end(lease, sample, health, now, |pool| (pool.prospect(tried), pool.ejects_soon()));
-        failure.has_alternative = matches!(prospect, Prospect::Untried);
-        // Only a fault that leads to an ejection can have free moves, or they would have no end.
-        tried.has_free_move = failure.has_alternative && is_bad && ejects;
+        let (next_choice, ejects) = self
+            .end(lease, sample, health, now, |pool| (pool.next_choice(tried), pool.ejects_soon()));
+        failure.has_alternative = matches!(next_choice, NextChoice::Untried);
+        // Only a fault that leads to an ejection skips the retry budget, or that would never end.
+        tried.skips_budget = failure.has_alternative && is_bad && ejects;
         if is_own_wait {
-            call.history.not_before = match prospect {
-                Prospect::Untried => not_before,
-                Prospect::Wait(until) => not_before.max(until),
+            call.history.not_before = match next_choice {
+                NextChoice::Untried => not_before,
+                NextChoice::Wait(until) => not_before.max(until),
             };
         }
     }
@@ -121,9 +121,10 @@ impl Endpoints {
             return why;
         }
         let tried = call.history.tried();
-        match self.end(lease, Sample::Fault(took), Health::Bad, now, |pool| pool.prospect(tried)) {
-            Prospect::Untried => Cancel::Neutral,
-            Prospect::Wait(_) => why,
+        match self.end(lease, Sample::Fault(took), Health::Bad, now, |pool| pool.next_choice(tried))
+        {
+            NextChoice::Untried => Cancel::Neutral,
+            NextChoice::Wait(_) => why,
         }
     }
 

@@ -13,12 +13,12 @@ mod weighted_url;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
+pub use background::BACKGROUND_TIMEOUT;
 use background::LookUps;
-pub use background::PATIENCE;
 pub use hosts::AllowedHosts;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
 use parking_lot::Mutex;
-use pool::{Answers, Order, Pool, View};
+use pool::{Order, Pool, Resolved, View};
 use report::Report;
 pub use step::EndpointsStep;
 pub use weighted_url::WeightedUrl;
@@ -68,7 +68,7 @@ struct Shared {
     pool: Mutex<Pool>,
     /// The calls that wait for the first look-up. It is locked inside the pool's lock, or alone.
     waiting: Mutex<Vec<Waker>>,
-    /// Those of the newest plan.
+    /// The look-ups of the newest plan.
     look_ups: Mutex<Weak<LookUps>>,
     report: Report,
 }
@@ -79,15 +79,15 @@ impl Shared {
     fn change<R>(&self, work: impl FnOnce(&mut Pool) -> R) -> R {
         let mut pool = self.pool.lock();
         let answer = work(&mut pool);
-        if !pool.news.is_empty() {
-            let news = std::mem::take(&mut pool.news);
+        if !pool.changes.is_empty() {
+            let changes = std::mem::take(&mut pool.changes);
             drop(pool);
-            self.report.changes(news);
+            self.report.changes(changes);
         }
         answer
     }
 
-    fn resolved(&self, answers: Answers) {
+    fn resolved(&self, answers: Resolved) {
         self.change(|pool| pool.resolved(answers, Moment::now()));
         self.wake_all();
     }
@@ -145,8 +145,8 @@ impl Endpoints {
         self.shared.report.out_since(view.endpoint)
     }
 
-    /// Answers whether there is an endpoint of this name.
+    /// Returns whether there is an endpoint of this name.
     pub fn order(&self, name: &str, order: Order) -> bool {
-        self.shared.change(|pool| pool.obey(name, order, Moment::now()))
+        self.shared.change(|pool| pool.apply(name, order, Moment::now()))
     }
 }

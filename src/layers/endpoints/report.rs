@@ -1,4 +1,4 @@
-//! Tells metrics and traces of the endpoints.
+//! Reports the endpoints to metrics and traces.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -64,9 +64,9 @@ impl Report {
     }
 
     #[cold]
-    pub fn changes(&self, news: Vec<(Endpoint, Change)>) {
+    pub fn changes(&self, changes: Vec<(Endpoint, Change)>) {
         let policy = &self.policy;
-        for (endpoint, change) in news {
+        for (endpoint, change) in changes {
             match change {
                 Change::Joined => tracing::debug!(policy, %endpoint, "endpoint added"),
                 Change::Left => tracing::debug!(policy, %endpoint, "endpoint removed"),
@@ -99,7 +99,7 @@ impl Report {
         }
     }
 
-    /// Answers whether the endpoint has meters of its own.
+    /// Returns whether the endpoint has meters of its own.
     fn with_meters(&self, endpoint: Endpoint, work: impl FnOnce(&Meters)) -> bool {
         let mut labelled = self.labelled.read();
         if !labelled.contains_key(&endpoint) && labelled.len() < MOST_LABELLED {

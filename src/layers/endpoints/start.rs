@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Endpoints;
 use super::estimate::Sample;
-use super::pool::{Lease, Prospect};
+use super::pool::{Lease, NextChoice};
 use super::step::State;
 use crate::engine::rules::Rules;
 use crate::engine::{Invoker, Protocol, StepContext};
@@ -81,8 +81,8 @@ impl Endpoints {
                 self.shared.waiting.lock().push(cx.waker().clone());
                 return Pick::AwaitsAddresses;
             }
-            match tried.map(|tried| pool.prospect(tried)) {
-                Some(Prospect::Wait(until)) if now < until => Pick::NotBefore(until),
+            match tried.map(|tried| pool.next_choice(tried)) {
+                Some(NextChoice::Wait(until)) if now < until => Pick::NotBefore(until),
                 _ => pool
                     .pick(tried, !is_checked, now)
                     .map_or(Pick::AllIsolated, |lease| Pick::Made(lease, pool.endpoint(lease.id))),

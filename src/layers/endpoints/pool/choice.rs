@@ -1,4 +1,4 @@
-//! Where an attempt goes.
+//! Chooses the endpoint that an attempt goes to.
 
 use super::{Member, Pool};
 use crate::engine::circuit::Ticket;
@@ -6,8 +6,8 @@ use crate::engine::{EndpointId, Tried};
 use crate::layers::endpoints::Balance;
 use crate::util::time::Moment;
 
-/// The share of its picks that an endpoint takes as its slow start begins.
-const COLDEST: f32 = 0.1;
+/// An endpoint takes this share of its picks as its slow start begins.
+const MIN_WARMTH: f32 = 0.1;
 
 /// How often a pick is made anew because it met an endpoint in its slow start.
 const REDRAWS: usize = 8;
@@ -17,21 +17,21 @@ const REDRAWS: usize = 8;
 #[derive(Clone, Copy)]
 pub struct Lease {
     pub id: EndpointId,
-    /// The low half of its ticket's epoch, which keeps the call's future small.
+    /// The low half of the circuit's epoch. Half is enough, and keeps the call's future small.
     pub epoch: u32,
     pub is_probe: bool,
 }
 
 /// What a call that has met a fault can do next.
-pub enum Prospect {
+pub enum NextChoice {
     /// An endpoint that seems well is yet to be tried.
     Untried,
-    /// It has to go back to one, and none wants that before this moment.
+    /// The call has to go back to an endpoint that it has tried, and may not before this moment.
     Wait(Moment),
 }
 
 impl Pool {
-    /// There is none if all endpoints are isolated.
+    /// Chooses the endpoint for an attempt. Returns `None` if all endpoints are isolated.
     #[inline]
     pub fn pick(&mut self, tried: Option<&Tried>, may_probe: bool, now: Moment) -> Option<Lease> {
         let is_usual = tried.is_none() && self.failing < self.closed;
@@ -45,7 +45,7 @@ impl Pool {
             let id = if is_usual {
                 self.among_those_in_use(now)
             } else {
-                self.among_the_best(tried, now)?
+                self.among_least_tried(tried, now)?
             };
             Lease { id, epoch: self.member(id).machine.epoch as u32, is_probe: false }
         };
@@ -71,12 +71,12 @@ impl Pool {
             let before = member.machine.state();
             if member.is_backup && !with_backups && member.machine.awaits_probe(now) {
                 member.machine.close();
-                self.note_change(id, before, now);
+                self.record_change(id, before, now);
                 self.regroup();
                 continue;
             }
             if let Some(Ticket { epoch, is_probe }) = member.machine.admit(&self.circuit, now) {
-                self.note_change(id, before, now);
+                self.record_change(id, before, now);
                 return Some(Lease { id, epoch: epoch as u32, is_probe });
             }
             let wait = member.machine.retry_after(&self.circuit, now);
@@ -93,7 +93,7 @@ impl Pool {
         }
         let mut id = self.in_use[self.shares.next()];
         for _ in 0..REDRAWS {
-            if !self.sits_out(id, now) {
+            if !self.skips_pick(id, now) {
                 break;
             }
             id = self.in_use[self.shares.next()];
@@ -101,6 +101,7 @@ impl Pool {
         id
     }
 
+    /// Draws two endpoints at random and returns the cheaper ("power of two choices").
     #[inline]
     fn better_of_two(&self, ids: &[EndpointId], now: Moment) -> EndpointId {
         if let [only] = ids {
@@ -116,7 +117,7 @@ impl Pool {
             let (member, typical) = (self.member(id), self.typical.unwrap_or_default());
             member.estimate.cost(typical, busiest, self.age(now)) - member.discount
         };
-        match [a, b].map(|id| self.sits_out(id, now)) {
+        match [a, b].map(|id| self.skips_pick(id, now)) {
             [true, false] => b,
             [false, true] => a,
             _ if cost(b) < cost(a) => b,
@@ -124,29 +125,30 @@ impl Pool {
         }
     }
 
-    /// Whether an endpoint in its slow start lets this pick go by.
+    /// Returns whether an endpoint in its slow start passes up this pick.
     #[inline]
-    fn sits_out(&self, id: EndpointId, now: Moment) -> bool {
+    fn skips_pick(&self, id: EndpointId, now: Moment) -> bool {
         let Some(length) = self.slow_start else { return false };
-        let warmth = |since| now.since(since).div_duration_f32(length).max(COLDEST);
+        let warmth = |since| now.since(since).div_duration_f32(length).max(MIN_WARMTH);
         self.member(id).warms_since.is_some_and(|since| fastrand::f32() >= warmth(since))
     }
 
-    /// Those that a call may go to. While every closed endpoint keeps failing, the ejected ones are
-    /// no worse, and one of them may be the first to heal.
+    /// Returns the endpoints that a call may go to. While every closed endpoint keeps failing, the
+    /// ejected ones are no worse, and one of them may be the first to heal.
     fn candidates(&self) -> impl Iterator<Item = (EndpointId, &Member)> {
-        let is_desperate = self.failing == self.closed;
+        let all_failing = self.failing == self.closed;
         self.all()
-            .filter(move |(_, member)| member.is_closed() || (is_desperate && member.is_ejected()))
+            .filter(move |(_, member)| member.is_closed() || (all_failing && member.is_ejected()))
     }
 
-    /// For a further attempt, or when no endpoint seems well.
+    /// Chooses for a further attempt, or when no endpoint seems well. Untried endpoints come first,
+    /// and then those whose wait ends soonest.
     #[cold]
-    fn among_the_best(&mut self, tried: Option<&Tried>, now: Moment) -> Option<EndpointId> {
-        let is_desperate = self.failing == self.closed;
+    fn among_least_tried(&mut self, tried: Option<&Tried>, now: Moment) -> Option<EndpointId> {
+        let all_failing = self.failing == self.closed;
         let rank = |id, member: &Member| {
             let not_before = tried.and_then(|tried| tried.not_before(id));
-            (not_before.map(|at| at.max(now)), member.is_backup && !is_desperate)
+            (not_before.map(|at| at.max(now)), member.is_backup && !all_failing)
         };
         let best = self.candidates().map(|(id, member)| rank(id, member)).min()?;
         let ids: Vec<_> = self
@@ -154,8 +156,8 @@ impl Pool {
             .filter(|(id, member)| rank(*id, member) == best)
             .map(|(id, _)| id)
             .collect();
-        if is_desperate {
-            // In turn, since the policy's breaker may let only one call through now and then.
+        if all_failing {
+            // They take turns, since the policy's breaker may let only a rare call through.
             self.last_resort = *ids.iter().find(|id| **id > self.last_resort).or(ids.first())?;
             return Some(self.last_resort);
         }
@@ -170,13 +172,13 @@ impl Pool {
         })
     }
 
-    pub fn prospect(&self, tried: &Tried) -> Prospect {
+    pub fn next_choice(&self, tried: &Tried) -> NextChoice {
         let seems_well =
             |member: &Member| member.is_closed() && member.streak < self.failure_threshold;
         if self.all().any(|(id, member)| seems_well(member) && tried.not_before(id).is_none()) {
-            return Prospect::Untried;
+            return NextChoice::Untried;
         }
         let waits = self.candidates().map(|(id, _)| tried.not_before(id).unwrap_or_default());
-        Prospect::Wait(waits.min().unwrap_or_default())
+        NextChoice::Wait(waits.min().unwrap_or_default())
     }
 }

@@ -1,4 +1,4 @@
-//! What a result, or an operator, changes of an endpoint's state.
+//! Ejects endpoints and brings them back, on results and on an operator's orders.
 
 use super::{Change, Lease, Pool};
 use crate::engine::EndpointId;
@@ -13,60 +13,65 @@ use crate::util::time::Moment;
 /// A streak ejects only if chance would bring it no more often than this.
 const BY_CHANCE: f64 = 1e-5;
 
-/// From this share of scattered faults on, another endpoint is not expected to do better.
-const NOISY: f64 = 0.1;
+/// From this background error rate on, another endpoint is not expected to do better.
+const HIGH_ERROR_RATE: f64 = 0.1;
 
 /// The share of attempts that fail at endpoints which then succeed again.
 ///
 /// When all endpoints fail a part of their calls, each meets a streak now and then. To eject for
 /// that would put all the load on the last one.
 #[derive(Default)]
-pub struct Noise {
+pub struct BackgroundErrorRate {
     faults: u32,
     results: u32,
 }
 
-impl Noise {
-    /// It starts as if so many results had been good, and halves its counts at the second number.
-    const RESULTS: (u32, u32) = (100, 2_000);
+impl BackgroundErrorRate {
+    /// The rate starts as if this many results had been good, so that the first faults do not
+    /// decide.
+    const PRIOR: u32 = 100;
+    /// The counts are halved at this many results, so that old ones fade.
+    const HALVED_AT: u32 = 2_000;
 
     #[inline]
     fn success_after(&mut self, faults: u32) {
         self.faults += faults;
         self.results += faults + 1;
-        if self.results >= Self::RESULTS.1 {
+        if self.results >= Self::HALVED_AT {
             (self.faults, self.results) = (self.faults / 2, self.results / 2);
         }
     }
 
     fn share(&self) -> f64 {
-        f64::from(self.faults) / f64::from(self.results + Self::RESULTS.0)
+        f64::from(self.faults) / f64::from(self.results + Self::PRIOR)
     }
 
+    /// Returns the shortest streak that the background rate does not explain, or 0 if that rate is
+    /// low.
     fn unlikely_streak(&self) -> u32 {
-        if self.is_loud() { BY_CHANCE.log(self.share()).ceil() as u32 } else { 0 }
+        if self.is_high() { BY_CHANCE.log(self.share()).ceil() as u32 } else { 0 }
     }
 
-    fn is_loud(&self) -> bool {
-        self.share() >= NOISY
+    fn is_high(&self) -> bool {
+        self.share() >= HIGH_ERROR_RATE
     }
 }
 
 impl Pool {
-    /// Whether an endpoint that goes on failing is soon ejected.
+    /// Returns whether an endpoint that goes on failing is soon ejected.
     pub fn ejects_soon(&self) -> bool {
-        self.ejects && !self.noise.is_loud()
+        self.ejects && !self.background_errors.is_high()
     }
 
-    /// Whether a success counts only once its body has ended, so that broken bodies can make a
-    /// streak. An endpoint that seems dead must not wait for the end of a long stream.
+    /// Returns whether a success counts only once its body has ended, so that broken bodies can
+    /// make a streak. An endpoint that seems dead must not wait for the end of a long stream.
     #[inline]
     pub fn awaits_body(&self, lease: Lease) -> bool {
         let member = self.member(lease.id);
         member.streak > 0 && member.is_closed() && self.failing < self.closed
     }
 
-    /// Whether a success would change nothing of this endpoint's state.
+    /// Returns whether a success would leave this endpoint's state as it is.
     #[inline]
     fn is_clean(&self, lease: Lease) -> bool {
         let member = self.member(lease.id);
@@ -89,17 +94,17 @@ impl Pool {
     #[inline]
     pub fn record(&mut self, lease: Lease, health: Health, now: Moment) {
         if health == Health::Good && self.is_clean(lease) {
-            return self.noise.success_after(0);
+            return self.background_errors.success_after(0);
         }
         self.record_slowly(lease, health, now);
     }
 
     #[cold]
     fn record_slowly(&mut self, lease: Lease, health: Health, now: Moment) {
-        let (threshold, is_desperate) = (self.failure_threshold, self.failing == self.closed);
+        let (threshold, all_failing) = (self.failure_threshold, self.failing == self.closed);
         // The last endpoint is never ejected.
         self.circuit.failure_threshold = if self.ejects && self.closed > 1 {
-            threshold.max(self.noise.unlikely_streak())
+            threshold.max(self.background_errors.unlikely_streak())
         } else {
             u32::MAX
         };
@@ -116,7 +121,7 @@ impl Pool {
         match (before, health) {
             (CircuitState::Closed, Health::Good) => {
                 // A long streak was an outage, and no scattered fault.
-                self.noise
+                self.background_errors
                     .success_after(std::mem::take(&mut member.streak).min(threshold).min(100));
             }
             (CircuitState::Closed, Health::Bad) if behind == 0 => {
@@ -134,13 +139,13 @@ impl Pool {
                 member.machine.repeat_break(&self.circuit, now);
             }
         } else if health == Health::Good && member.is_ejected() {
-            // It was called for want of a better one.
+            // It got this call because all endpoints were failing, and has turned out to be well.
             member.machine.reset();
         }
         let is_failing = member.streak >= threshold;
         if member.machine.state() != before {
-            self.note_change(lease.id, before, now);
-            if is_desperate && self.ejects {
+            self.record_change(lease.id, before, now);
+            if all_failing && self.ejects {
                 self.eject_the_failing(now);
             }
         } else if is_failing == was_failing {
@@ -149,9 +154,9 @@ impl Pool {
         self.regroup();
     }
 
-    /// The last endpoint was spared. Once another is back, it need not fail a further call.
+    /// Ejects the endpoints that were spared only for being the last, once another is well again.
     fn eject_the_failing(&mut self, now: Moment) {
-        let least = self.failure_threshold.max(self.noise.unlikely_streak());
+        let least = self.failure_threshold.max(self.background_errors.unlikely_streak());
         if !self.members.iter().any(|member| member.is_closed() && member.streak == 0) {
             return;
         }
@@ -159,13 +164,13 @@ impl Pool {
             let member = &mut self.members[usize::from(id)];
             if member.is_closed() && member.streak >= least {
                 member.machine.open_until(now + self.circuit.break_duration, 1);
-                self.note_change(id, CircuitState::Closed, now);
+                self.record_change(id, CircuitState::Closed, now);
             }
         }
     }
 
-    /// Follows up a member's change of state, if there was one.
-    pub(super) fn note_change(&mut self, id: EndpointId, before: CircuitState, now: Moment) {
+    /// Records a member's change of state for the report, and starts it afresh if it has come back.
+    pub(super) fn record_change(&mut self, id: EndpointId, before: CircuitState, now: Moment) {
         let age = self.age(now);
         let member = &mut self.members[usize::from(id)];
         let state = member.machine.state();
@@ -176,12 +181,12 @@ impl Pool {
             (member.streak, member.warms_since) = (0, Some(now));
             member.estimate.start_afresh(age);
         }
-        self.news.push((member.endpoint, Change::State(state, member.machine.pause(now))));
+        self.changes.push((member.endpoint, Change::State(state, member.machine.pause(now))));
     }
 
-    /// Gives an order to the endpoint of this name, or to all those of this URL and any that a
-    /// look-up adds. Answers whether there is one.
-    pub fn obey(&mut self, name: &str, order: Order, now: Moment) -> bool {
+    /// Applies an order to the endpoint of this name, or to all those of this URL and any that a
+    /// look-up adds. Returns whether there is one.
+    pub fn apply(&mut self, name: &str, order: Order, now: Moment) -> bool {
         let url = name.parse::<EndpointUrl>().ok();
         let is_meant =
             |known: &EndpointUrl| url.as_ref().is_some_and(|url| url.name() == known.name());
@@ -196,7 +201,7 @@ impl Pool {
                 let before = member.machine.state();
                 member.machine.obey(order);
                 member.streak *= u32::from(order != Order::Reset);
-                self.note_change(id, before, now);
+                self.record_change(id, before, now);
                 is_known = true;
             }
         }

@@ -12,11 +12,11 @@ use crate::options::{Endpoint, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
-/// The most addresses that are taken of one name.
+/// At most this many of a name's addresses are used.
 const MOST_ADDRESSES: usize = 4_096;
 
-/// What look-ups have found, by the names of their URLs.
-pub type Answers = HashMap<&'static str, Vec<SocketAddr>>;
+/// The addresses that look-ups have found, by the names of their URLs.
+pub type Resolved = HashMap<&'static str, Vec<SocketAddr>>;
 
 impl Pool {
     pub fn configure(&mut self, options: &EndpointsOptions, now: Moment) {
@@ -44,10 +44,10 @@ impl Pool {
                 },
             });
         }
-        self.enrol(now);
+        self.sync_members(now);
     }
 
-    /// The URLs to look up.
+    /// Returns the URLs to look up.
     pub fn names(&self) -> Vec<&'static EndpointUrl> {
         self.sources
             .iter()
@@ -56,7 +56,7 @@ impl Pool {
             .collect()
     }
 
-    /// Whether a call should wait for a look-up, since none of `urls` has an endpoint yet.
+    /// Returns whether a call should wait for a look-up, since none of `urls` has an endpoint yet.
     #[inline]
     pub fn awaits_addresses(&self) -> bool {
         let mut wanted =
@@ -64,8 +64,9 @@ impl Pool {
         self.resolves && wanted.all(|source| source.addresses == Addresses::Awaited)
     }
 
-    /// Where an answer is empty the last addresses stay, or else the name is used.
-    pub fn resolved(&mut self, mut answers: Answers, now: Moment) {
+    /// Applies the results of look-ups. After an empty one a URL keeps its last addresses, or is
+    /// used by its name if it never had any.
+    pub fn resolved(&mut self, mut answers: Resolved, now: Moment) {
         let mut has_changed = false;
         for source in self.sources.iter_mut().filter(|_| self.resolves) {
             let Some(mut found) = answers.remove(source.url.name()) else { continue };
@@ -81,12 +82,12 @@ impl Pool {
             source.addresses = addresses;
         }
         if has_changed {
-            self.enrol(now);
+            self.sync_members(now);
         }
     }
 
-    /// Makes the members be what the sources say.
-    fn enrol(&mut self, now: Moment) {
+    /// Adds and removes members until they match the sources.
+    fn sync_members(&mut self, now: Moment) {
         let key = |endpoint: Endpoint| (endpoint.url.name(), endpoint.address);
         let wanted: HashSet<_> = self.sources.iter().flat_map(Source::endpoints).map(key).collect();
         let (mut kept, mut free) = (HashMap::new(), Vec::new());
@@ -96,7 +97,7 @@ impl Pool {
                 continue;
             }
             if std::mem::take(&mut member.is_listed) {
-                self.news.push((member.endpoint, Change::Left));
+                self.changes.push((member.endpoint, Change::Left));
             }
             free.extend((member.estimate.in_flight == 0).then_some(at));
         }
@@ -114,13 +115,14 @@ impl Pool {
                     None => {
                         let mut member = Member::new(endpoint, has_traffic.then_some(now));
                         member.estimate.start_afresh(age);
-                        let Some(at) = place(member, &mut self.members, &mut free) else {
+                        let Some(at) = insert_member(member, &mut self.members, &mut free) else {
                             continue;
                         };
-                        self.news.push((endpoint, Change::Joined));
+                        self.changes.push((endpoint, Change::Joined));
                         if source.is_isolated {
                             self.members[at].machine.isolate();
-                            self.news.push((endpoint, Change::State(CircuitState::Isolated, None)));
+                            self.changes
+                                .push((endpoint, Change::State(CircuitState::Isolated, None)));
                         }
                         at
                     }
@@ -136,7 +138,11 @@ impl Pool {
 }
 
 /// Puts a newcomer in a free place or a new one, unless the ids have run out.
-fn place(mut member: Member, members: &mut Vec<Member>, free: &mut Vec<usize>) -> Option<usize> {
+fn insert_member(
+    mut member: Member,
+    members: &mut Vec<Member>,
+    free: &mut Vec<usize>,
+) -> Option<usize> {
     let Some(at) = free.pop() else {
         let at = members.len();
         return (at < usize::from(EndpointId::MAX) - 1).then(|| members.push(member)).map(|()| at);

@@ -10,9 +10,9 @@ mod members;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use choice::{Lease, Prospect};
+pub use choice::{Lease, NextChoice};
 pub use ejection::Order;
-pub use members::Answers;
+pub use members::Resolved;
 
 use super::Balance;
 use super::estimate::{Age, Estimate};
@@ -23,13 +23,14 @@ use crate::options::{Endpoint, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
-/// Shares are of the picks in the last one to two such spans with any.
+/// An endpoint's reported share covers the picks of the current span and the one before it.
 const SPAN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Pool {
     sources: Vec<Source>,
-    /// By their ids. The place of one that has left is used again once its calls have ended.
+    /// An endpoint's id is its index here. That of one which has left is reused once its calls have
+    /// ended.
     members: Vec<Member>,
     /// The members in use: those of `urls`, or while none of them is, the backups.
     in_use: Vec<EndpointId>,
@@ -51,11 +52,12 @@ pub struct Pool {
 
     /// The logarithm of the latency of all recent answers.
     typical: Option<f32>,
-    noise: ejection::Noise,
+    background_errors: ejection::BackgroundErrorRate,
+    /// How many picks have been made for each endpoint in use. Estimates age by it.
     rounds: f64,
     span_ends: Moment,
-    /// What has changed, for the owner to report once it has let go of its lock.
-    pub news: Vec<(Endpoint, Change)>,
+    /// The changes that the owner has yet to report, which it does after releasing its lock.
+    pub changes: Vec<(Endpoint, Change)>,
 }
 
 /// One configured URL.
@@ -78,12 +80,12 @@ enum Addresses {
 
 struct Member {
     endpoint: Endpoint,
-    /// False once it has left.
+    /// This is false once a reload or a look-up has removed it.
     is_listed: bool,
     is_backup: bool,
     /// Its part of its URL's weight, in a unit that is the same for all members.
     weight: u64,
-    /// What its weight takes off its cost.
+    /// The logarithm of its weight, which is subtracted from its cost.
     discount: f32,
     machine: Machine,
     /// Its faults since its last success.
@@ -91,7 +93,7 @@ struct Member {
     estimate: Estimate,
     /// When its slow start began.
     warms_since: Option<Moment>,
-    /// In this span and the one before.
+    /// How often it was picked in this span and in the one before.
     picks: [u32; 2],
 }
 
@@ -99,7 +101,7 @@ struct Member {
 pub enum Change {
     Joined,
     Left,
-    /// With the break that begins.
+    /// It has entered this state. An ejection comes with the length of its break.
     State(CircuitState, Option<Duration>),
 }
 
