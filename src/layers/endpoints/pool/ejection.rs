@@ -63,6 +63,10 @@ impl Pool {
         self.ejects && !self.background_errors.is_high()
     }
 
+    fn streak_that_ejects(&self) -> u32 {
+        self.failure_threshold.max(self.background_errors.unlikely_streak())
+    }
+
     /// Returns whether a success counts only once its body has ended, so that broken bodies can
     /// make a streak. An endpoint that seems dead must not wait for the end of a long stream.
     #[inline]
@@ -103,11 +107,7 @@ impl Pool {
     fn record_slowly(&mut self, lease: Lease, health: Health, now: Moment) {
         let (threshold, all_failing) = (self.failure_threshold, self.failing == self.closed);
         // The last endpoint is never ejected.
-        self.circuit.failure_threshold = if self.ejects && self.closed > 1 {
-            threshold.max(self.background_errors.unlikely_streak())
-        } else {
-            u32::MAX
-        };
+        let (may_eject, ejects_at) = (self.ejects && self.closed > 1, self.streak_that_ejects());
         let member = &mut self.members[usize::from(lease.id)];
         let (before, was_failing) = (member.machine.state(), member.streak >= threshold);
         let behind = (member.machine.epoch as u32).wrapping_sub(lease.epoch);
@@ -129,7 +129,11 @@ impl Pool {
             }
             _ => {}
         }
-        if lease.is_probe || before == CircuitState::Closed {
+        let is_ejected_now = before == CircuitState::Closed
+            && health == Health::Bad
+            && may_eject
+            && member.streak >= ejects_at;
+        if lease.is_probe || is_ejected_now {
             member.machine.record(ticket, health, 0, &self.circuit, now);
             // Another probe at once could make a probe of every call.
             if before == CircuitState::HalfOpen
@@ -156,7 +160,7 @@ impl Pool {
 
     /// Ejects the endpoints that were spared only for being the last, once another is well again.
     fn eject_the_failing(&mut self, now: Moment) {
-        let least = self.failure_threshold.max(self.background_errors.unlikely_streak());
+        let least = self.streak_that_ejects();
         if !self.members.iter().any(|member| member.is_closed() && member.streak == 0) {
             return;
         }

@@ -25,6 +25,8 @@ impl Pool {
         (self.resolves, self.failure_threshold) =
             (options.resolve_every.is_some(), ejection.failure_threshold);
         self.ejects = ejection.enabled;
+        // A member counts its own streak, and its machine is given only the fault that ejects it.
+        self.circuit.failure_threshold = 1;
         self.circuit.break_duration = ejection.break_duration;
         self.circuit.max_break_duration = Some(ejection.max_break_duration);
 
