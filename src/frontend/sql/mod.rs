@@ -1,4 +1,4 @@
-//! Transactions under a policy: see [`Policy::transaction`].
+//! Transactions under a policy: see [`Policy::transact`].
 
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod dialect;
@@ -46,13 +46,8 @@ impl Policy {
     /// ```
     /// # #[cfg(feature = "postgres")]
     /// # async fn pay(policy: tower_policy::Policy, pool: sqlx::PgPool, name: String) -> Result<(), tower_policy::PolicyError<sqlx::Error>> {
-    /// let name = name.as_str();
-    /// policy
-    ///     .transaction(&pool, |mut tx| Box::pin(async move {
-    ///         let credit = sqlx::query("UPDATE accounts SET cents = cents + 100 WHERE name = $1");
-    ///         credit.bind(name).execute(&mut *tx).await
-    ///     }))
-    ///     .await?;
+    /// let credit = "UPDATE accounts SET cents = cents + 100 WHERE name = $1";
+    /// policy.transact(&pool, async |mut tx| sqlx::query(credit).bind(&name).execute(&mut *tx).await).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -69,33 +64,6 @@ impl Policy {
     ///
     /// A give-up, or the error of the body or the driver. After any but `CommitUnknown`, nothing
     /// was committed.
-    pub fn transaction<'env, D, F, T, E, M>(
-        &self,
-        database: D,
-        body: F,
-    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<'env, D, F, T, E, M>
-    where
-        D: Database,
-        F: for<'c> FnMut(Transaction<'c, 'env, D::Connection>) -> Work<'c, T, E> + Send,
-        T: Send + 'static,
-        E: From<D::Error> + AsError<M> + Send,
-    {
-        self.run_transaction(database, body)
-    }
-
-    /// The same as [`transaction`](Self::transaction), for an async closure.
-    ///
-    /// ```
-    /// # #[cfg(feature = "postgres")]
-    /// # async fn pay(policy: tower_policy::Policy, pool: sqlx::PgPool, name: String) -> Result<(), tower_policy::PolicyError<sqlx::Error>> {
-    /// let credit = "UPDATE accounts SET cents = cents + 100 WHERE name = $1";
-    /// policy.transact(&pool, async |mut tx| sqlx::query(credit).bind(&name).execute(&mut *tx).await).await?;
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// Those of `transaction`.
     pub fn transact<'env, D, F, T, E, M>(
         &self,
         database: D,
@@ -104,20 +72,6 @@ impl Policy {
     where
         D: Database,
         F: for<'c> AsyncFnMut(Transaction<'c, 'env, D::Connection>) -> Result<T, E>,
-        F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
-        T: Send + 'static,
-        E: From<D::Error> + AsError<M> + Send,
-    {
-        self.run_transaction(database, body)
-    }
-
-    fn run_transaction<'env, D, F, T, E, M>(
-        &self,
-        database: D,
-        body: F,
-    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<'env, D, F, T, E, M>
-    where
-        D: Database,
         F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
         T: Send + 'static,
         E: From<D::Error> + AsError<M> + Send,
@@ -141,5 +95,45 @@ impl Policy {
             let protocol = Opaque::closure(marks);
             CallFuture::new(plan, operation.unwrap_or_default(), invoker, protocol).result().await
         }
+    }
+
+    /// [`transact`](Self::transact) for a closure or a function that returns a boxed future.
+    ///
+    /// ```
+    /// # #[cfg(feature = "postgres")]
+    /// # async fn pay(policy: tower_policy::Policy, pool: sqlx::PgPool, name: String) -> Result<(), tower_policy::PolicyError<sqlx::Error>> {
+    /// let name = name.as_str();
+    /// policy
+    ///     .transaction(&pool, |mut tx| Box::pin(async move {
+    ///         let credit = sqlx::query("UPDATE accounts SET cents = cents + 100 WHERE name = $1");
+    ///         credit.bind(name).execute(&mut *tx).await
+    ///     }))
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of `transact`.
+    pub fn transaction<'env, D, F, T, E, M>(
+        &self,
+        database: D,
+        mut body: F,
+    ) -> impl Future<Output = Result<T, PolicyError<E>>> + Send + use<'env, D, F, T, E, M>
+    where
+        D: Database,
+        F: for<'c> FnMut(Transaction<'c, 'env, D::Connection>) -> Work<'c, T, E> + Send,
+        T: Send + 'static,
+        E: From<D::Error> + AsError<M> + Send,
+    {
+        // The compiler takes a closure for an `AsyncFnMut`, but not a type parameter. This function
+        // gives the closure its signature.
+        fn closure<'env, C, T, E, F>(body: F) -> F
+        where
+            F: for<'c> FnMut(Transaction<'c, 'env, C>) -> Work<'c, T, E>,
+        {
+            body
+        }
+        self.transact(database, closure(move |transaction| body(transaction)))
     }
 }

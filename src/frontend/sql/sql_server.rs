@@ -16,7 +16,7 @@ const MOST_IDLE: usize = 16;
 
 type Connect<S> = dyn Fn() -> Work<'static, Client<S>, Error> + Send + Sync;
 
-/// Connections to SQL Server or Azure SQL, for [`Policy::transaction`](crate::Policy::transaction).
+/// Connections to SQL Server or Azure SQL, for [`Policy::transact`](crate::Policy::transact).
 ///
 /// ```
 /// # use tokio::net::TcpStream;
