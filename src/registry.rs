@@ -10,6 +10,7 @@ mod definitions;
 mod global;
 mod handle;
 mod lifecycle;
+pub(crate) mod marks;
 mod plan_cell;
 mod reload;
 mod scope;

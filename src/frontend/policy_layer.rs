@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use tower_layer::Layer;
 
-use crate::options::{Cost, Priority};
 use crate::protocol::ServiceId;
 use crate::protocol::service::Protected;
 use crate::protocol::service::mode::{Auto, Http, modes};
+use crate::registry::marks::marks;
 use crate::registry::{Policy, Registry};
 
 /// Puts a route, a client or any other service under a named policy.
@@ -72,19 +72,11 @@ impl<Calls, OnGiveUp> PolicyLayer<Calls, OnGiveUp> {
         &self.source
     }
 
-    /// Makes every call through this layer one operation, in place of its route or host.
-    #[must_use]
-    pub fn operation(self, operation: &str) -> Self {
-        Self { source: self.source.operation(operation), ..self }
+    fn with_source(self, change: impl FnOnce(&Policy) -> Policy) -> Self {
+        Self { source: change(&self.source), ..self }
     }
 
-    /// Makes an `Err` of every fault. Otherwise an outage has two shapes: a 503 that was not
-    /// retried comes back as `Ok`, and one whose retries were used up as `Err`. A 404 is no fault,
-    /// and stays `Ok`.
-    #[must_use]
-    pub fn faults_as_errors(self) -> Self {
-        Self { source: self.source.faults_as_errors(), ..self }
-    }
+    marks!();
 
     /// Says that this layer is on a client, where the types do not tell: a proxy may hand axum's
     /// own request to a buffered client, which looks like a route.
@@ -99,45 +91,10 @@ impl<Calls, OnGiveUp> PolicyLayer<Calls, OnGiveUp> {
     pub fn server_side(self) -> Self {
         Self { source: self.source.marked(|marks| marks.is_on_route = Some(true)), ..self }
     }
-
-    /// Gives every call through this layer this priority, in place of the policy's.
-    #[must_use]
-    pub fn priority(self, priority: Priority) -> Self {
-        Self { source: self.source.priority(priority), ..self }
-    }
-
-    /// Puts every call through this layer on this plan of the rate limiter's.
-    #[must_use]
-    pub fn plan(self, name: &str) -> Self {
-        Self { source: self.source.plan(name), ..self }
-    }
-
-    /// Has every call through this layer take this much from the rate limiter's `max_cost` windows.
-    #[must_use]
-    pub fn cost(self, cost: u32) -> Self {
-        Self { source: self.source.cost(cost), ..self }
-    }
 }
 
 impl<S: Clone, Calls, OnGiveUp> PolicyService<S, Calls, OnGiveUp> {
-    /// The same service, for calls that may be retried and hedged whatever their method:
-    /// `client.idempotent().send(request)`.
-    #[must_use]
-    pub fn idempotent(&self) -> Self {
-        self.with_source(Policy::idempotent)
-    }
-
-    /// The same service, for calls on this plan of the rate limiter's.
-    #[must_use]
-    pub fn plan(&self, name: &str) -> Self {
-        self.with_source(|policy| policy.plan(name))
-    }
-
-    /// The same service, for calls of this [`Cost`]: `client.cost(250).send(request)`.
-    #[must_use]
-    pub fn cost(&self, cost: impl Into<Cost>) -> Self {
-        self.with_source(|policy| policy.cost(cost))
-    }
+    marks!(&);
 }
 
 modes!(PolicyLayer);

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::binding::Binding;
+use super::marks::marks;
 use super::{PlanCell, Registry, scope};
 use crate::config::DEFAULT;
 #[cfg(feature = "cache")]
@@ -9,7 +10,6 @@ use crate::engine::caching::RouteCaches;
 use crate::engine::{Plan, PlanGuard};
 use crate::errors::verdict::Marks;
 use crate::layers::table::Strategies;
-use crate::options::{self, Cost, Priority};
 use crate::protocol::service::Source;
 use crate::protocol::{Replay, UsePolicy};
 use crate::telemetry::{OperationId, Warning};
@@ -54,54 +54,24 @@ impl Policy {
         Self::of(Binding::to(registry, name), false)
     }
 
-    /// A handle to the same policy whose calls are this operation. An operation has its own
-    /// circuit and its own metrics.
-    #[must_use]
-    pub fn operation(&self, operation: &str) -> Self {
+    marks!(&);
+
+    pub(crate) fn with_operation(&self, operation: &str) -> Self {
         let Handle { binding, is_by_route, .. } = &*self.handle;
         Self::new(binding.clone(), Some(operation), *is_by_route, self.marks.clone())
-    }
-
-    /// A handle whose calls may go again even when they may have taken effect: a statement whose
-    /// connection broke after it was sent, or a POST through a layer made of this handle.
-    #[must_use]
-    pub fn idempotent(&self) -> Self {
-        self.marked(|marks| marks.is_idempotent = true)
     }
 
     /// A handle whose calls each begin and commit a whole transaction by themselves. They are
     /// retried after a deadlock, never hedged, and run once when nested in another transaction.
     ///
-    /// The policy cannot see their COMMIT, so prefer `transaction` where it fits the driver.
+    /// The policy cannot see their COMMIT, so prefer `transact` where it fits the driver.
     #[must_use]
     pub fn as_transaction(&self) -> Self {
         self.marked(|marks| marks.is_transaction = true)
     }
 
-    /// A handle whose calls end in an error whenever they meet a fault. Otherwise a 503 that was not
-    /// retried, or a value that `fault_if` refused, comes back as `Ok`.
-    #[must_use]
-    pub fn faults_as_errors(&self) -> Self {
-        self.marked(|marks| marks.faults_are_errors = true)
-    }
-
-    /// A handle whose calls have this priority, in place of the policy's.
-    #[must_use]
-    pub fn priority(&self, priority: Priority) -> Self {
-        self.marked(|marks| marks.priority = Some(priority))
-    }
-
-    /// A handle whose calls are on this plan of the rate limiter's. It allocates nothing.
-    #[must_use]
-    pub fn plan(&self, name: &str) -> Self {
-        self.marked(|marks| marks.charge.plan = Some(options::Plan::named(name)))
-    }
-
-    /// A handle whose calls take this much from the rate limiter's `max_cost` windows: a number, or
-    /// an [estimate](Cost::estimate).
-    #[must_use]
-    pub fn cost(&self, cost: impl Into<Cost>) -> Self {
-        self.marked(|marks| marks.charge.cost = Some(cost.into()))
+    fn with_source(&self, change: impl FnOnce(&Self) -> Self) -> Self {
+        change(self)
     }
 
     pub(crate) fn marked(&self, change: impl FnOnce(&mut Marks)) -> Self {

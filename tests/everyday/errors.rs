@@ -142,6 +142,22 @@ async fn with_faults_as_errors_a_steady_503_is_an_error_however_it_was_sent() {
 }
 
 #[tokio::test]
+async fn a_mark_means_the_same_on_a_handle_a_layer_and_a_service() {
+    let registry =
+        registry("retry = { max_retries = 1, base_delay = 0, when_exhausted = 'last_outcome' }");
+    let (policy, layer) = (registry.policy("p"), || registry.layer("p"));
+    for service in [
+        tower_policy::PolicyLayer::from(policy.idempotent().faults_as_errors()).layer(client()),
+        layer().idempotent().faults_as_errors().layer(client()),
+        layer().layer(client()).idempotent().faults_as_errors(),
+    ] {
+        let down = Upstream::with_statuses(&[503]).await;
+        let error = service.send(client().post(&down.url).build().unwrap()).await.unwrap_err();
+        assert_eq!((error.status().as_u16(), down.calls()), (503, 2));
+    }
+}
+
+#[tokio::test]
 async fn faults_as_errors_leaves_a_nested_give_up_its_status() {
     let handler = async || PolicyError::<Closed>::timeout("bank", secs(1.0));
     let app =
