@@ -4,6 +4,8 @@
 
 mod support;
 
+use std::time::Duration;
+
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
@@ -55,21 +57,35 @@ fn neither_the_layer_nor_execute_allocates() {
 }
 
 #[test]
-fn a_recorder_adds_only_what_it_allocates_itself() {
-    // Handles are taken anew as time passes, so the clock stands still. That costs timers.
-    let on_a_paused_clock = || {
+fn a_recorder_adds_only_what_it_allocates_for_the_series_that_a_call_uses() {
+    // At 5 calls a second, every call finds its handles too old to trust.
+    let at_a_quiet_operation = || {
         let policy = support::registry(FIVE).policy("p");
-        let call = async || policy.execute(|_| work(1)).await.is_ok();
+        let call = async || {
+            tokio::time::advance(Duration::from_millis(200)).await;
+            policy.execute(|_| work(1)).await.is_ok()
+        };
         allocations_on(Builder::new_current_thread().enable_time().start_paused(true), 1_000, call)
     };
-    let (without, metrics) = (on_a_paused_clock(), Metrics::record());
-    let ours = on_a_paused_clock() - without;
+    let (without, metrics) = (at_a_quiet_operation(), Metrics::record());
+    let ours = at_a_quiet_operation() - without;
     assert_eq!(metrics.sum("executions_total", "success"), 1_003.0);
+    let counters = metrics.series().keys().filter(|series| series.contains("_total")).count();
 
-    // The exporter keeps a histogram's samples in blocks until it sorts them into buckets.
-    let histograms = [metrics::histogram!("calls"), metrics::histogram!("attempts")];
-    let record = async || (histograms.iter().for_each(|it| it.record(1.0)), true).1;
-    let the_exporters = allocations(1_000, record);
+    let for_each_call = allocations(1_000, async || {
+        metrics::counter!("executions").increment(1);
+        metrics::histogram!("calls").record(1.0);
+        metrics::histogram!("attempts").record(1.0);
+        metrics::gauge!("running").set(1.0);
+        metrics::gauge!("state").set(1.0);
+        true
+    });
+    // The calls span 200 s, and every 10 s one of them keeps all counters alive.
+    let for_idle_counters = allocations(20 * counters as u32, async || {
+        metrics::counter!("idle").increment(0);
+        true
+    });
+    let the_exporters = for_each_call + for_idle_counters;
     assert!(ours <= the_exporters, "{ours} > {the_exporters}");
 }
 
@@ -78,13 +94,14 @@ async fn hello() -> &'static str {
     "hello"
 }
 
+/// How often 100 calls allocate.
 fn allocations_of_route(route: MethodRouter) -> u64 {
     let app: Router = Router::new().route("/", route).with_state(());
     let call = async || {
         let Ok(response) = app.clone().oneshot(Request::new(axum::body::Body::empty())).await;
         response.into_body().frame().await.is_some()
     };
-    allocations(100, call) / 100
+    allocations(100, call)
 }
 
 #[test]
@@ -94,7 +111,7 @@ fn a_route_allocates_once_and_with_retries_also_copies_the_head() {
         allocations_of_route(get(hello).route_layer(support::registry(tables).layer("p"))) - empty
     };
     // axum boxes any body that is not its own type.
-    assert_eq!(added(FIVE.trim_end_matches("retry = {}")), 1);
+    assert_eq!(added(FIVE.trim_end_matches("retry = {}")), 100);
 
     let passing = from_fn(async |request: Request, next: Next| next.run(request).await);
     let copying = from_fn(async |request: Request, next: Next| {
@@ -103,7 +120,7 @@ fn a_route_allocates_once_and_with_retries_also_copies_the_head() {
     });
     let copy = allocations_of_route(get(hello).route_layer(copying))
         - allocations_of_route(get(hello).route_layer(passing));
-    assert_eq!(added(FIVE), 1 + copy);
+    assert_eq!(added(FIVE), 100 + copy);
 }
 
 #[test]
@@ -113,10 +130,9 @@ fn a_client_under_standard_allocates_nothing_and_its_future_is_small() {
     let client = support::registry("extends = 'standard'").layer("p").typed().layer(upstream);
     let uri = http::Uri::from_static("http://rates.example/");
     let request = || Request::builder().uri(uri.clone()).body(Default::default()).unwrap();
-    // A slow moment starts a hedge, so this is rounded.
     let bare = allocations(1_000, async || upstream.oneshot(request()).await.is_ok());
     let ours = allocations(1_000, async || client.send(request()).await.is_ok());
-    assert_eq!((ours + 500) / 1_000, bare / 1_000);
+    assert_eq!(ours, bare);
 
     // What the policy adds to the request and to the inner future, which it has to hold.
     let held = size_of::<Request>() + size_of_val(&upstream.clone().call(request()));

@@ -18,6 +18,10 @@ const MOST_KEPT: usize = 64;
 /// nowhere. So handles are taken anew when they are used after this long.
 const RENEWAL: Duration = Duration::from_millis(100);
 
+/// How often a call also touches the counters that nothing has raised, so that an exporter keeps
+/// them. There are some thirty, which is too many for every renewal.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
 /// The counters that a policy may come to use. They begin at 0 with an operation's first call,
 /// because Prometheus sees no rise in a series that first appears after a burst.
 pub type Roster = Arc<Mutex<Vec<&'static Metric>>>;
@@ -37,6 +41,7 @@ pub fn is_recording() -> bool {
 
 struct Kept {
     renew_at: Moment,
+    keep_alive_at: Moment,
     series: [OnceLock<Box<Series>>; MOST_KEPT],
 }
 
@@ -80,7 +85,8 @@ impl Meters {
             let id = id_of(recorder);
             let fresh = || {
                 let series = [const { OnceLock::new() }; MOST_KEPT];
-                Box::new((id, RwLock::new(Kept { renew_at: Moment::default(), series })))
+                let (renew_at, keep_alive_at) = Default::default();
+ Box::new((id, RwLock::new(Kept { renew_at, keep_alive_at, series })))
             };
             let unkept;
             let lock = match self.kept.iter().map(|it| it.get_or_init(fresh)).find(|it| it.0 == id)
@@ -110,12 +116,20 @@ impl Meters {
         // Another thread may have been first.
         if now >= kept.renew_at {
             kept.renew_at = now + RENEWAL;
-            for series in kept.series.iter_mut().filter_map(OnceLock::get_mut) {
-                series.register(recorder);
+            let keeps_alive = now >= kept.keep_alive_at;
+            if keeps_alive {
+                kept.keep_alive_at = now + KEEP_ALIVE;
             }
+            for series in kept.series.iter_mut().filter_map(OnceLock::get_mut) {
+                series.renew(recorder);
+                if keeps_alive {
+                    series.count(0, recorder);
+                }
+            }
+            // A reload may have added counters. Those that exist already are left alone.
             let panel = Panel { labels: &self.labels, kept: &kept, recorder };
             for counter in self.roster.lock().iter() {
-                panel.with_handle(counter, Handle::counter, |_| {});
+                panel.with_series(counter, Handle::counter, |_| {});
             }
         }
         RwLockWriteGuard::downgrade(kept)
@@ -133,27 +147,23 @@ impl Panel<'_> {
 
     #[inline]
     pub fn count(&self, metric: &'static Metric) {
-        self.with_handle(metric, Handle::counter, |handle| {
-            if let Handle::Counter(counter) = handle {
-                counter.increment(1);
-            }
-        });
+        self.with_series(metric, Handle::counter, |series| series.count(1, self.recorder));
     }
 
     pub fn set(&self, metric: &'static Metric, value: f64) {
-        let set = |handle: &Handle| {
-            if let Handle::Reading(gauge, bits) = handle {
+        let set = |series: &Series| {
+            if let Handle::Reading(gauge, bits) = &series.handle {
                 bits.store(value.to_bits(), Relaxed);
                 gauge.set(value);
             }
         };
-        self.with_handle(metric, || Handle::reading(value), set);
+        self.with_series(metric, || Handle::reading(value), set);
     }
 
     #[inline]
     pub fn add(&self, metric: &'static Metric, change: i8) {
-        self.with_handle(metric, Handle::level, |handle| {
-            if let Handle::Level(gauge, ours) = handle {
+        self.with_series(metric, Handle::level, |series| {
+            if let Handle::Level(gauge, ours) = &series.handle {
                 ours.fetch_add(change.into(), Relaxed);
                 gauge.increment(change);
             }
@@ -162,24 +172,20 @@ impl Panel<'_> {
 
     #[inline]
     pub fn time(&self, metric: &'static Metric, took: Duration) {
-        self.with_handle(metric, Handle::histogram, |handle| {
-            if let Handle::Histogram(histogram) = handle {
-                histogram.record(took);
-            }
-        });
+        self.with_series(metric, Handle::histogram, |series| series.time(took, self.recorder));
     }
 
     #[inline]
-    fn with_handle(
+    fn with_series(
         &self,
         metric: &'static Metric,
         kind: impl Fn() -> Handle,
-        work: impl FnOnce(&Handle),
+        work: impl FnOnce(&Series),
     ) {
         let register = || Series::new(metric, self.labels, kind(), self.recorder);
         match self.kept.series.get(metric.index()) {
-            Some(kept) => work(&kept.get_or_init(register).handle),
-            None => work(&register().handle),
+            Some(kept) => work(kept.get_or_init(register)),
+            None => work(&register()),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder, Unit};
 
@@ -35,20 +36,21 @@ impl Metric {
     }
 }
 
-/// A gauge cannot be read, so its value is kept beside it, to be put back.
+/// A counter or a histogram has no handle between a renewal and its next use. A gauge cannot be
+/// read, so its value is kept beside it, to be put back.
 pub enum Handle {
-    Counter(Counter),
+    Counter(OnceLock<Counter>),
     /// A gauge that is set, and the bits of its value.
     Reading(Gauge, AtomicU64),
     /// A gauge that calls add themselves to, and how many of ours are in it. Other layers of the
     /// same name add theirs.
     Level(Gauge, AtomicI64),
-    Histogram(Histogram),
+    Histogram(OnceLock<Histogram>),
 }
 
 impl Handle {
     pub fn counter() -> Self {
-        Self::Counter(Counter::noop())
+        Self::Counter(OnceLock::new())
     }
 
     pub fn reading(value: f64) -> Self {
@@ -60,7 +62,7 @@ impl Handle {
     }
 
     pub fn histogram() -> Self {
-        Self::Histogram(Histogram::noop())
+        Self::Histogram(OnceLock::new())
     }
 }
 
@@ -82,7 +84,8 @@ impl Series {
         let labels: Vec<_> = labels.iter().cloned().chain(own).collect();
         let mut this = Box::new(Self { metric, key: Key::from_parts(metric.name, labels), handle });
         this.describe(recorder);
-        this.register(recorder);
+        this.renew(recorder);
+        this.count(0, recorder);
         this
     }
 
@@ -95,13 +98,27 @@ impl Series {
         }
     }
 
-    /// Takes a new handle, and touches it, so that the series exists and does not look idle.
-    pub fn register(&mut self, recorder: &dyn Recorder) {
+    /// Adds to a counter. Adding 0 makes the series exist, and keeps it from looking idle.
+    #[inline]
+    pub fn count(&self, amount: u64, recorder: &dyn Recorder) {
+        if let Handle::Counter(counter) = &self.handle {
+            counter.get_or_init(|| recorder.register_counter(&self.key, &METADATA)).increment(amount);
+        }
+    }
+
+    #[inline]
+    pub fn time(&self, took: Duration, recorder: &dyn Recorder) {
+        if let Handle::Histogram(histogram) = &self.handle {
+            histogram.get_or_init(|| recorder.register_histogram(&self.key, &METADATA)).record(took);
+        }
+    }
+
+    /// Lets go of the handle. A gauge takes a new one at once, because its value holds whether or
+    /// not a call changes it.
+    pub fn renew(&mut self, recorder: &dyn Recorder) {
         match &mut self.handle {
-            Handle::Counter(counter) => {
-                *counter = recorder.register_counter(&self.key, &METADATA);
-                counter.increment(0);
-            }
+            Handle::Counter(counter) => *counter = OnceLock::new(),
+            Handle::Histogram(histogram) => *histogram = OnceLock::new(),
             Handle::Reading(gauge, bits) => {
                 *gauge = recorder.register_gauge(&self.key, &METADATA);
                 gauge.set(f64::from_bits(*bits.get_mut()));
@@ -111,9 +128,6 @@ impl Series {
                 let old = std::mem::replace(gauge, recorder.register_gauge(&self.key, &METADATA));
                 old.decrement(*ours.get_mut() as f64);
                 gauge.increment(*ours.get_mut() as f64);
-            }
-            Handle::Histogram(histogram) => {
-                *histogram = recorder.register_histogram(&self.key, &METADATA);
             }
         }
     }

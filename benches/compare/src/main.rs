@@ -12,7 +12,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::task::Poll;
 
-use measure::{Case, table, table_of_added};
+use measure::{Case, table, table_of_added, table_of_quiet};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use ours::Sizes;
 
@@ -39,6 +39,7 @@ fn main() {
         ["http"] => http_tables(),
         ["shared", url] => table("A closed breaker", ours::sharing(url)),
         ["keys"] => table("Keys", ours::keys()),
+        ["recorder"] => recorder_tables(),
         _ => all_tables(),
     }
 }
@@ -65,10 +66,18 @@ fn all_tables() {
     table("Rejections", ours::rejections());
     table("Growth", ours::growth());
     table("Keys", ours::keys());
+    recorder_tables();
+}
+
+/// These come last, because a recorder cannot be uninstalled.
+fn recorder_tables() {
+    let quiet = || vec![peers::by_hand(), ours::layer("PolicyLayer", Sizes::default())];
+    table_of_quiet("5 calls a second", quiet());
 
     let metrics = PrometheusBuilder::new().set_buckets(&[0.001, 0.01, 0.1, 1.0]).unwrap();
     let metrics = metrics.install_recorder().unwrap();
     let recorded =
         ours::layer("PolicyLayer", Sizes::default()).after_each_round(move || metrics.run_upkeep());
     table("With a Prometheus recorder", vec![peers::by_hand(), recorded]);
+    table_of_quiet("5 calls a second, with a Prometheus recorder", quiet());
 }

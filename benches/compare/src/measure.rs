@@ -92,6 +92,27 @@ pub fn alone(cases: Vec<Case>, name: &str, calls: u32) {
     runtime.block_on(runtime.spawn((case.calls)(calls))).unwrap();
 }
 
+/// Prints the median time of a call at 5 calls a second, when caches are cold and handles are old.
+pub fn table_of_quiet(title: &str, cases: Vec<Case>) {
+    let runtime = workers(1);
+    println!("\n| {title} | ns a call |\n|---|---|");
+    for case in cases {
+        let time = |_| {
+            std::thread::sleep(Duration::from_millis(200));
+            let call = (case.calls)(1);
+            runtime.block_on(async {
+                #[expect(clippy::disallowed_methods, reason = "a benchmark measures real time")]
+                let start = Instant::now();
+                call.await;
+                start.elapsed()
+            })
+        };
+        let mut times: Vec<_> = (0..ROUNDS).map(time).collect();
+        times.sort();
+        println!("| {} | {} |", case.name, times[ROUNDS / 2].as_nanos());
+    }
+}
+
 /// Prints medians, and their ratios to the first case.
 pub fn table(title: &str, cases: Vec<Case>) {
     print(title, cases, false);
