@@ -15,9 +15,6 @@ pub enum ControlError {
     /// The name is neither defined nor in use.
     #[error("there is no such policy")]
     UnknownPolicy,
-    /// No longer given, since a policy without a `circuit_breaker` can be isolated too.
-    #[error("the policy has no circuit breaker")]
-    NoBreaker,
     /// The policy has no circuit of that name.
     #[error("the policy has no such circuit")]
     UnknownCircuit,
@@ -136,7 +133,7 @@ impl Registry {
             cell.make_isolable(&settings);
             plan = cell.plan();
         }
-        let Some(breaker) = plan.strategy::<Breaker>() else { return Err(ControlError::NoBreaker) };
+        let breaker = plan.strategy::<Breaker>().ok_or(ControlError::UnknownCircuit)?;
         match circuit {
             None => breaker.order_all(order, &plan.rules),
             Some(_) if order != Order::Isolate && breaker.is_isolated() => {

@@ -1,6 +1,5 @@
 //! Which shards of a store are down. Calls do not wait for those.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -9,40 +8,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::backend::Backend;
 use super::patience::{Backoff, Late, Throttle, within};
-use super::{Quota, Store};
 use crate::errors::BoxError;
 use crate::errors::redact::Redacted;
 
-pub type Check<'a> = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send + 'a>>;
-
-/// The parts of a store that fail apart. A place is given by its [name](super::key::Place::name).
-pub trait Shards: Send + Sync {
-    /// Stands for the server that has this place now.
-    fn of(&self, place: &str) -> u64;
-
-    /// Makes a write beside this place. A server that is full, or has become a replica, still reads.
-    fn check<'a>(&'a self, place: &'a str) -> Check<'a>;
-}
-
-/// A store of the user's, which is taken as one shard.
-pub struct Whole<S>(pub Arc<S>);
-
-impl<S: Store> Shards for Whole<S> {
-    fn of(&self, _: &str) -> u64 {
-        0
-    }
-
-    fn check(&self, _: &str) -> Check<'_> {
-        let window = Duration::from_millis(100);
-        let any =
-            Quota { max_requests: 1_000, window, burst: Some(1_000), max_wait: Duration::ZERO };
-        Box::pin(async { self.0.take_permit("health", any).await.map(drop) })
-    }
-}
-
 pub struct Health {
-    shards: Arc<dyn Shards>,
+    backend: Arc<dyn Backend>,
     /// The shards that are being checked, and whether each is down meanwhile.
     suspects: Mutex<Vec<(u64, bool)>>,
     /// Sums that up, so that a healthy store costs a call no lock.
@@ -54,9 +26,9 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(shards: Arc<dyn Shards>) -> Self {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
         let (suspects, is_any_down, outages, outage_log, key_log) = Default::default();
-        Self { shards, suspects, is_any_down, outages, outage_log, key_log }
+        Self { backend, suspects, is_any_down, outages, outage_log, key_log }
     }
 
     #[inline]
@@ -65,14 +37,14 @@ impl Health {
     }
 
     pub fn is_down(&self, place: &str) -> bool {
-        let shard = self.shards.of(place);
+        let shard = self.backend.shard_of(place);
         self.suspects.lock().contains(&(shard, true))
     }
 
     /// Finds out whether an error was that of one key or of its shard. If the shard's, it stays
     /// down until it takes a write again.
     pub async fn examine(&self, place: &str, error: BoxError, patience: impl Fn() -> Duration) {
-        let (shard, is_late) = (self.shards.of(place), error.is::<Late>());
+        let (shard, is_late) = (self.backend.shard_of(place), error.is::<Late>());
         let is_first = self.change(|suspects| {
             let is_first = suspects.iter().all(|(other, _)| *other != shard);
             suspects.extend(is_first.then_some((shard, false)));
@@ -82,7 +54,7 @@ impl Health {
             return;
         }
         let (check, mut backoff) =
-            (|| within(patience(), self.shards.check(place)), Backoff::default());
+            (|| within(patience(), self.backend.check(place)), Backoff::default());
         if !is_late && check().await.is_ok() {
             if self.key_log.allows() {
                 warn!(error = %Redacted(&error), key = place, "the store has failed for one key, so `on_error` decides");

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::health::{Health, Shards, Whole};
+use super::backend::{Backend, Custom};
+use super::health::Health;
 use super::key::Place;
 use super::outbox::Outbox;
 use super::patience::Throttle;
@@ -79,7 +80,7 @@ impl Shared {
 impl Link {
     pub fn start(store: impl Store) -> Self {
         let store = Arc::new(store);
-        Self::start_with(store.clone(), Arc::new(Whole(store)))
+        Self::start_with(store.clone(), Arc::new(Custom(store)))
     }
 
     /// A link to the server that the options name, if they name one.
@@ -95,17 +96,17 @@ impl Link {
         None
     }
 
-    fn start_with(store: Arc<impl Store>, shards: Arc<dyn Shards>) -> Self {
+    fn start_with(store: Arc<impl Store>, backend: Arc<dyn Backend>) -> Self {
         let (ready, is_ready) = std::sync::mpsc::sync_channel(1);
         let (requests, asked) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
             node: format!("{:016x}", record::unique()),
             known: Watcher::new(ready),
-            health: Health::new(shards),
+            health: Health::new(backend.clone()),
             outbox: Outbox::default(),
             patience: 0.into(),
         });
-        let worker = Worker::new(store, shared.clone());
+        let worker = Worker::new(store, backend, shared.clone());
         let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
         {
             Ok(runtime) => runtime.block_on(worker.run(asked)),

@@ -15,6 +15,7 @@
 //!
 //! Redis and Valkey come with the feature `redis`. For anything else, implement [`Store`].
 
+mod backend;
 mod fleet;
 mod health;
 mod key;
@@ -62,17 +63,6 @@ pub trait Store: Send + Sync + 'static {
         key: &str,
         quota: Quota,
     ) -> impl Future<Output = Result<Permit, BoxError>> + Send;
-
-    /// It is no part of the API: only Redis keeps ledgers, and a limiter that needs one is refused
-    /// at load for any other store.
-    #[doc(hidden)]
-    fn post(
-        &self,
-        _key: &str,
-        _: Posting,
-    ) -> impl Future<Output = Result<Statement, BoxError>> + Send {
-        async { Err("this store keeps no ledgers".into()) }
-    }
 
     /// The record of `key`, if there is one, and the time.
     fn read(

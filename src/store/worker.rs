@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::Store;
+use super::backend::Backend;
 use super::link::{Question, Request, Shared};
 use super::outbox::{News, Subject};
 use super::patience::{Backoff, Throttle, within};
@@ -29,13 +30,14 @@ pub const CLAIM_ROUND_TRIPS: u32 = 2 * TRIES;
 
 pub struct Worker<S> {
     store: Arc<S>,
+    backend: Arc<dyn Backend>,
     shared: Arc<Shared>,
     delivery_log: Throttle,
 }
 
 impl<S: Store> Worker<S> {
-    pub fn new(store: Arc<S>, shared: Arc<Shared>) -> Arc<Self> {
-        Arc::new(Self { store, shared, delivery_log: Throttle::default() })
+    pub fn new(store: Arc<S>, backend: Arc<dyn Backend>, shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { store, backend, shared, delivery_log: Throttle::default() })
     }
 
     pub async fn run(self: Arc<Self>, mut requests: mpsc::UnboundedReceiver<Request>) {
@@ -126,7 +128,8 @@ impl<S: Store> Worker<S> {
                 permit.map(|permit| _ = answer.send(permit))
             }
             Question::Posting(posting, answer) => {
-                within(patience, self.store.post(&key, posting)).await.map(|it| _ = answer.send(it))
+                let reply = within(patience, self.backend.update_ledger(&key, posting)).await;
+                reply.map(|reply| _ = answer.send(reply))
             }
             Question::Lease(claim, answer) => {
                 let record = self.write(&key, Change::Claimed(claim), asked, patience).await;

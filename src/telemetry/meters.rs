@@ -86,7 +86,7 @@ impl Meters {
             let fresh = || {
                 let series = [const { OnceLock::new() }; MOST_KEPT];
                 let (renew_at, keep_alive_at) = Default::default();
- Box::new((id, RwLock::new(Kept { renew_at, keep_alive_at, series })))
+                Box::new((id, RwLock::new(Kept { renew_at, keep_alive_at, series })))
             };
             let unkept;
             let lock = match self.kept.iter().map(|it| it.get_or_init(fresh)).find(|it| it.0 == id)

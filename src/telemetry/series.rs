@@ -102,14 +102,18 @@ impl Series {
     #[inline]
     pub fn count(&self, amount: u64, recorder: &dyn Recorder) {
         if let Handle::Counter(counter) = &self.handle {
-            counter.get_or_init(|| recorder.register_counter(&self.key, &METADATA)).increment(amount);
+            counter
+                .get_or_init(|| recorder.register_counter(&self.key, &METADATA))
+                .increment(amount);
         }
     }
 
     #[inline]
     pub fn time(&self, took: Duration, recorder: &dyn Recorder) {
         if let Handle::Histogram(histogram) = &self.handle {
-            histogram.get_or_init(|| recorder.register_histogram(&self.key, &METADATA)).record(took);
+            histogram
+                .get_or_init(|| recorder.register_histogram(&self.key, &METADATA))
+                .record(took);
         }
     }
 

@@ -89,12 +89,8 @@ fn words_keep_their_spelling() {
             "chaos_on",
         ])
     );
-    let _ = [
-        ControlError::UnknownPolicy,
-        ControlError::NoBreaker,
-        ControlError::UnknownCircuit,
-        ControlError::PolicyIsolated,
-    ];
+    let _ =
+        [ControlError::UnknownPolicy, ControlError::UnknownCircuit, ControlError::PolicyIsolated];
     let _: [fn(&Registry) -> Result<(), ConfigError>; 3] =
         [Registry::reload, Registry::watch, |it| it.apply(Config::default())];
     let _: (String, Report) = (Config::json_schema(), Config::default().check());

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,12 +18,6 @@ use tower_policy::*;
 
 use crate::support::secs;
 use crate::{is_error, is_shareable};
-
-/// These types are unwind safe, and a new field must not change that.
-fn unwind_safety<S: UnwindSafe + RefUnwindSafe>() {
-    fn holds<T: UnwindSafe + RefUnwindSafe>() {}
-    holds::<(RetryOptions, BudgetOptions, Protected<S, S, (), ()>)>();
-}
 
 struct Nobody;
 

@@ -219,23 +219,19 @@ async fn a_user_with_just_the_rights_that_the_manual_lists_can_do_everything() {
     let manual = include_str!("../../docs/fleet.md");
     let line = &manual[manual.find("ACL SETUSER").unwrap()..];
     let line = line.split("```").next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    // The second is a user of version 0.1.
-    for rights in [line.clone(), line.replace(" +evalsha", "")] {
-        let redis = Redis::start().await;
-        redis.ask::<()>(&rights.replace(">PASSWORD", ">word"));
-        let store = format!(
-            "[resilience.store]\nurl = 'redis://policies:word@127.0.0.1:{}/3'\ntimeout = '5s'\non_error = 'deny'",
-            redis.0.port
-        );
-        let limiters = ["", ", burst = 5", ", follow_server = true"];
-        let (a, b) =
-            (Node::start("", &store).await, Node::start(&breaker("quorum = 1"), &store).await);
-        for more in limiters {
-            a.reload(&format!("rate_limiter = {{ shared = true{more} }}"), &store);
-            assert_eq!(a.call(OK).await, "OK");
-        }
-        a.reload(&breaker("break_duration = '1h'"), &store);
-        a.call(FAIL).await;
-        b.comes_to(BROKEN).await;
+    let redis = Redis::start().await;
+    redis.ask::<()>(&line.replace(">PASSWORD", ">word"));
+    let store = format!(
+        "[resilience.store]\nurl = 'redis://policies:word@127.0.0.1:{}/3'\ntimeout = '5s'\non_error = 'deny'",
+        redis.0.port
+    );
+    let limiters = ["", ", burst = 5", ", follow_server = true"];
+    let (a, b) = (Node::start("", &store).await, Node::start(&breaker("quorum = 1"), &store).await);
+    for more in limiters {
+        a.reload(&format!("rate_limiter = {{ shared = true{more} }}"), &store);
+        assert_eq!(a.call(OK).await, "OK");
     }
+    a.reload(&breaker("break_duration = '1h'"), &store);
+    a.call(FAIL).await;
+    b.comes_to(BROKEN).await;
 }

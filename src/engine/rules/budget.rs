@@ -1,6 +1,5 @@
 //! What retries and hedges may add to the load.
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,11 +21,6 @@ options! {
         per: Per = Per::Policy,
     }
 }
-
-// Programs may rely on these traits. The compiler withholds them because a `Per` can hold a
-// closure, but a budget never calls one.
-impl UnwindSafe for BudgetOptions {}
-impl RefUnwindSafe for BudgetOptions {}
 
 impl Check for BudgetOptions {
     fn check(&self) -> Result<(), InvalidOption> {

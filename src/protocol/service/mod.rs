@@ -7,7 +7,6 @@ pub mod mode;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::task::{Context, Poll};
 
 use clients::Clients;
@@ -71,10 +70,6 @@ pub struct Protected<S, Src, Calls, OnGiveUp> {
     id: ServiceId,
     mode: PhantomData<fn() -> (Calls, OnGiveUp)>,
 }
-
-// Programs may rely on these traits. The compiler withholds them because `clients` holds a closure.
-impl<S: UnwindSafe, Src: UnwindSafe, C, G> UnwindSafe for Protected<S, Src, C, G> {}
-impl<S: RefUnwindSafe, Src: RefUnwindSafe, C, G> RefUnwindSafe for Protected<S, Src, C, G> {}
 
 impl<S, Src, Calls, OnGiveUp> Protected<S, Src, Calls, OnGiveUp> {
     pub(crate) fn new(inner: S, source: Src, layer: ServiceId) -> Self {

@@ -7,8 +7,6 @@ mod server;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
@@ -19,7 +17,7 @@ use script::Script;
 use server::{HEARTBEAT, SILENCE};
 use tokio::time::{Instant, timeout_at};
 
-use super::health::{Check, Shards};
+use super::backend::{Backend, Reply};
 use super::key::Place;
 use super::patience::within;
 use super::{Action, Balance, Permit, Posting, Quota, Statement, Store, Watcher};
@@ -35,8 +33,6 @@ pub struct Redis {
     /// A hash of the records, and a sorted set of when each expires, in one slot of a Cluster.
     records: [String; 2],
     channel: String,
-    /// Set for a user who has `EVAL` but not `EVALSHA`.
-    sends_whole_scripts: AtomicBool,
 }
 
 fn micros(span: Duration) -> f64 {
@@ -56,7 +52,7 @@ impl Redis {
         // Channels are not kept apart by database, as keys are.
         let channel = format!("{prefix}:circuits:{}", nodes.database());
         let routes = Routes::new(nodes);
-        Self { routes, prefix, records, channel, sends_whole_scripts: false.into() }
+        Self { routes, prefix, records, channel }
     }
 
     fn key(&self, place: &str) -> String {
@@ -71,61 +67,16 @@ impl Redis {
         arguments: impl ToRedisArgs,
     ) -> Result<T, BoxError> {
         let key = keys.first().map_or("", String::as_str);
-        let mut may_lack_right = false;
-        if !self.sends_whole_scripts.load(Relaxed) {
-            match self.routes.send(key, &script.by_hash(keys, &arguments)).await {
-                Err(error) if error.code() == Some("NOSCRIPT") => {}
-                Err(error) if error.code() == Some("NOPERM") => may_lack_right = true,
-                answer => return Ok(T::from_redis_value(answer?)?),
+        let answer = match self.routes.send(key, &script.by_hash(keys, &arguments)).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                self.routes.send(key, &script.whole(keys, &arguments)).await
             }
-        }
-        let answer = self.routes.send(key, &script.whole(keys, &arguments)).await?;
-        self.sends_whole_scripts.fetch_or(may_lack_right, Relaxed);
-        Ok(T::from_redis_value(answer)?)
+            answer => answer,
+        };
+        Ok(T::from_redis_value(answer?)?)
     }
 
-    /// It goes page by page, so that the server can answer others in between.
-    async fn list(&self, watcher: &Watcher) -> Result<(), BoxError> {
-        let (mut records, mut cursor) = (Vec::new(), String::from("0"));
-        loop {
-            let page = self.run(&script::LIST, &self.records, &cursor);
-            let (now, next, page): (u64, String, Vec<(String, String)>) =
-                within(SILENCE, page).await?;
-            records.extend(page);
-            if next == "0" {
-                watcher.listed(records, system_time(now));
-                return Ok(());
-            }
-            cursor = next;
-        }
-    }
-}
-
-impl Shards for Redis {
-    fn of(&self, place: &str) -> u64 {
-        self.routes.primary(&self.key(place)).map_or(0, |server| Arc::as_ptr(&server).addr() as u64)
-    }
-
-    fn check<'a>(&'a self, place: &'a str) -> Check<'a> {
-        // The braces put it in the slot of that key.
-        let key = self.key(place);
-        let tag = if key == self.records[0] { "circuits" } else { &key };
-        let keys = [self.key(&format!("health:{{{tag}}}"))];
-        Box::pin(async move { self.run(&script::HEALTH, &keys, None::<u8>).await })
-    }
-}
-
-impl Store for Redis {
-    async fn take_permit(&self, key: &str, quota: Quota) -> Result<Permit, BoxError> {
-        let keys = [self.key(&Place::of_quota(key, &quota).name())];
-        let script = if quota.burst.is_some() { &script::BUCKET } else { &script::WINDOW };
-        let terms = (quota.max_requests, micros(quota.window), micros(quota.max_wait), quota.burst);
-        let (is_granted, micros) = self.run(script, &keys, terms).await?;
-        let wait = Duration::from_micros(micros);
-        Ok(if is_granted { Permit::Granted(wait) } else { Permit::Refused(wait) })
-    }
-
-    async fn post(
+    async fn run_ledger_script(
         &self,
         key: &str,
         Posting { limits, action }: Posting,
@@ -149,6 +100,51 @@ impl Store for Redis {
         let (wait, balances) =
             (Duration::from_micros(wait), balances.into_iter().map(balance).collect());
         Ok(Statement { is_granted, wait, at, tightest, balances })
+    }
+
+    /// It goes page by page, so that the server can answer others in between.
+    async fn list(&self, watcher: &Watcher) -> Result<(), BoxError> {
+        let (mut records, mut cursor) = (Vec::new(), String::from("0"));
+        loop {
+            let page = self.run(&script::LIST, &self.records, &cursor);
+            let (now, next, page): (u64, String, Vec<(String, String)>) =
+                within(SILENCE, page).await?;
+            records.extend(page);
+            if next == "0" {
+                watcher.listed(records, system_time(now));
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+}
+
+impl Backend for Redis {
+    fn shard_of(&self, place: &str) -> u64 {
+        self.routes.primary(&self.key(place)).map_or(0, |server| Arc::as_ptr(&server).addr() as u64)
+    }
+
+    fn check<'a>(&'a self, place: &'a str) -> Reply<'a, ()> {
+        // The braces put it in the slot of that key.
+        let key = self.key(place);
+        let tag = if key == self.records[0] { "circuits" } else { &key };
+        let keys = [self.key(&format!("health:{{{tag}}}"))];
+        Box::pin(async move { self.run(&script::HEALTH, &keys, None::<u8>).await })
+    }
+
+    fn update_ledger<'a>(&'a self, key: &'a str, request: Posting) -> Reply<'a, Statement> {
+        Box::pin(self.run_ledger_script(key, request))
+    }
+}
+
+impl Store for Redis {
+    async fn take_permit(&self, key: &str, quota: Quota) -> Result<Permit, BoxError> {
+        let keys = [self.key(&Place::of_quota(key, &quota).name())];
+        let script = if quota.burst.is_some() { &script::BUCKET } else { &script::WINDOW };
+        let terms = (quota.max_requests, micros(quota.window), micros(quota.max_wait), quota.burst);
+        let (is_granted, micros) = self.run(script, &keys, terms).await?;
+        let wait = Duration::from_micros(micros);
+        Ok(if is_granted { Permit::Granted(wait) } else { Permit::Refused(wait) })
     }
 
     async fn read(&self, key: &str) -> Result<(Option<String>, SystemTime), BoxError> {

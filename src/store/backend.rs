@@ -1,0 +1,42 @@
+//! What the crate needs of a store beyond the public [`Store`]: its shards, and ledgers.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Posting, Quota, Statement, Store};
+use crate::errors::BoxError;
+
+pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
+
+/// Shards are the parts of a store that fail apart. A `place` is a [key](super::key::Place::name).
+pub trait Backend: Send + Sync {
+    /// Identifies the server that has this key now.
+    fn shard_of(&self, place: &str) -> u64;
+
+    /// Makes a write beside this key. A server that is full, or has become a replica, still reads.
+    fn check<'a>(&'a self, place: &'a str) -> Reply<'a, ()>;
+
+    fn update_ledger<'a>(&'a self, key: &'a str, request: Posting) -> Reply<'a, Statement>;
+}
+
+/// A store of the user's, which is taken as one shard.
+pub struct Custom<S>(pub Arc<S>);
+
+impl<S: Store> Backend for Custom<S> {
+    fn shard_of(&self, _: &str) -> u64 {
+        0
+    }
+
+    fn check(&self, _: &str) -> Reply<'_, ()> {
+        let window = Duration::from_millis(100);
+        let any =
+            Quota { max_requests: 1_000, window, burst: Some(1_000), max_wait: Duration::ZERO };
+        Box::pin(async { self.0.take_permit("health", any).await.map(drop) })
+    }
+
+    /// A limiter that needs a ledger is refused at load for such a store.
+    fn update_ledger(&self, _: &str, _: Posting) -> Reply<'_, Statement> {
+        Box::pin(async { Err("this store keeps no ledgers".into()) })
+    }
+}
