@@ -30,78 +30,73 @@ impl std::fmt::Display for CircuitState {
     }
 }
 
-/// How a call ended: the `outcome` label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Success,
-    /// The dependency's own error or failed response went to the caller.
-    Failure,
-    Fallback,
-    /// The caller left, or the call panicked.
-    Cancelled,
-    RetryExhausted,
-    HedgingExhausted,
-    CircuitBroken,
-    Timeout,
-    BulkheadRejected,
-    RateLimitRejected,
-    Overloaded,
-    CommitUnknown,
-}
+/// Declares [`Ending`] from one table. A give-up or a refusal has the name of its [`Kind`].
+macro_rules! endings {
+    (own: { $($own:tt)* } give_ups: { $($give_up:ident $a:literal)* } refusals: { $($refusal:ident $b:literal)* }) => {
+        endings!($($own)* $($give_up $a)* $($refusal $b)*);
 
-macro_rules! outcomes {
-    ($($ending:ident $label:literal)*) => {
+        impl Ending {
+            /// Whether the call was turned away, so that its time says nothing of the dependency.
+            pub(super) fn is_refusal(self) -> bool {
+                matches!(self, $(Self::$refusal)|*)
+            }
+        }
+
+        impl From<Kind> for Ending {
+            fn from(kind: Kind) -> Self {
+                match kind {
+                    $(Kind::$give_up => Self::$give_up,)*
+                    $(Kind::$refusal => Self::$refusal,)*
+                    _ => Self::Failure,
+                }
+            }
+        }
+    };
+    ($($(#[$doc:meta])* $ending:ident $label:literal)*) => {
+        /// How a call ended: the `outcome` label.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Ending {
+            $($(#[$doc])* $ending,)*
+        }
+
         impl Ending {
             pub(super) const ALL: &[Self] = &[$(Self::$ending),*];
 
             pub(super) fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$ending => $label,)*
-                }
+                [$($label),*][self as usize]
             }
 
             #[inline]
             pub(super) fn metric(self) -> &'static Metric {
-                match self {
-                    $(Self::$ending => {
-                        static EXECUTIONS: Metric =
-                            Metric::new("resilience_executions_total", "Calls, by how they ended.")
-                                .labelled("outcome", $label);
-                        &EXECUTIONS
-                    })*
-                }
+                static EXECUTIONS: [Metric; Ending::ALL.len()] = [$(
+                    Metric::new("resilience_executions_total", "Calls, by how they ended.")
+                        .labelled("outcome", $label)
+                ),*];
+                &EXECUTIONS[self as usize]
             }
         }
     };
 }
 
-outcomes! {
-    Success "success"
-    Failure "failure"
-    Fallback "fallback"
-    Cancelled "cancelled"
-    RetryExhausted "retry_exhausted"
-    HedgingExhausted "hedging_exhausted"
-    CircuitBroken "circuit_broken"
-    Timeout "timeout"
-    BulkheadRejected "bulkhead_rejected"
-    RateLimitRejected "rate_limit_rejected"
-    Overloaded "overloaded"
-    CommitUnknown "commit_unknown"
-}
-
-impl From<Kind> for Ending {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::RetryExhausted => Self::RetryExhausted,
-            Kind::HedgingExhausted => Self::HedgingExhausted,
-            Kind::CircuitBroken => Self::CircuitBroken,
-            Kind::Timeout => Self::Timeout,
-            Kind::BulkheadRejected => Self::BulkheadRejected,
-            Kind::RateLimitRejected => Self::RateLimitRejected,
-            Kind::Overloaded => Self::Overloaded,
-            Kind::CommitUnknown => Self::CommitUnknown,
-            _ => Self::Failure,
-        }
+endings! {
+    own: {
+        Success "success"
+        /// The dependency's own error or failed response went to the caller.
+        Failure "failure"
+        Fallback "fallback"
+        /// The caller left, or the call panicked.
+        Cancelled "cancelled"
+    }
+    give_ups: {
+        RetryExhausted "retry_exhausted"
+        HedgingExhausted "hedging_exhausted"
+        Timeout "timeout"
+        CommitUnknown "commit_unknown"
+    }
+    refusals: {
+        CircuitBroken "circuit_broken"
+        BulkheadRejected "bulkhead_rejected"
+        RateLimitRejected "rate_limit_rejected"
+        Overloaded "overloaded"
     }
 }

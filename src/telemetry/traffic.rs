@@ -45,13 +45,7 @@ impl Traffic {
         let Some(log) = self.0.get() else { return };
         let log = &mut *log.lock();
         log.tally(now).add_call(ending);
-        if !matches!(
-            ending,
-            Ending::CircuitBroken
-                | Ending::BulkheadRejected
-                | Ending::RateLimitRejected
-                | Ending::Overloaded
-        ) {
+        if !ending.is_refusal() {
             log.timeline.time(took);
         }
     }
