@@ -1,6 +1,5 @@
 //! Metrics, traces and hooks, and the policy and operation that they are reported under.
 
-mod aliases;
 mod attempts;
 mod cause;
 mod hooks;

@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
-use super::aliases::Aliases;
 use super::meters::{Meters, Roster};
 use super::{Ending, Metric, attempts, counters};
 use crate::errors::Origin;
@@ -16,6 +15,9 @@ const MOST_LISTED: usize = 256;
 
 /// The table is never more than half full, so a search soon meets a gap.
 pub const TABLE_SIZE: usize = 2 * MOST_LISTED;
+
+/// How many slots an alias may take. If all are taken, its operation is found by name each time.
+const ALIAS_PROBES: usize = 4;
 
 /// An operation's name, put together without allocating.
 #[derive(Default)]
@@ -62,13 +64,28 @@ impl Operation {
     }
 }
 
-/// A hash table that only grows, so that reading it takes no lock.
+/// A hash table that only fills, so that reading it takes no lock.
+struct Table<T>(OnceLock<Box<[OnceLock<Box<T>>]>>);
+
+impl<T> Table<T> {
+    /// The slots in which to look for a key with this hash, in order, and their indices.
+    #[inline]
+    fn probe(&self, hash: u64) -> impl Iterator<Item = (usize, &OnceLock<Box<T>>)> {
+        let slots = self.0.get_or_init(|| (0..TABLE_SIZE).map(|_| OnceLock::new()).collect());
+        let first = hash as usize % TABLE_SIZE;
+        (first..first + TABLE_SIZE).map(|at| (at % TABLE_SIZE, &slots[at % TABLE_SIZE]))
+    }
+}
+
+/// Two texts as a request has them, and the index of the operation that they stand for.
+struct Alias(Box<str>, Box<str>, usize);
+
 pub struct Operations {
-    pub aliases: Aliases,
     whole: Operation,
     other: Meters,
     roster: Roster,
-    table: OnceLock<Box<[OnceLock<Box<Operation>>]>>,
+    table: Table<Operation>,
+    aliases: Table<Alias>,
     listed: Mutex<usize>,
 }
 
@@ -79,8 +96,8 @@ impl Operations {
             other: Meters::new(&whole.with_operation("other"), roster.clone()),
             whole: Operation::new(whole, &roster),
             roster,
-            aliases: Aliases::default(),
-            table: OnceLock::new(),
+            table: Table(OnceLock::new()),
+            aliases: Table(OnceLock::new()),
             listed: Mutex::default(),
         }
     }
@@ -116,31 +133,56 @@ impl Operations {
         self.named(origin.operation().unwrap_or_default());
     }
 
-    fn search(&self, name: &[u8], room: usize) -> OperationId {
-        let table = self.table.get_or_init(|| (0..TABLE_SIZE).map(|_| OnceLock::new()).collect());
-        let mut at = FixedState::default().hash_one(name) as usize % TABLE_SIZE;
-        loop {
-            match table[at].get().and_then(|listed| listed.origin.operation()) {
-                Some(listed) if listed.as_bytes() == name => return OperationId::Listed(at),
-                Some(_) => at = (at + 1) % TABLE_SIZE,
-                None => {
-                    let origin = self.whole().with_operation(&String::from_utf8_lossy(name));
-                    let mut listed = self.listed.lock();
-                    if *listed >= room && table[at].get().is_none() {
-                        return OperationId::Unlisted(origin);
-                    }
-                    // Another thread may have filled the gap. Either way, look at it again.
-                    let operation = Box::new(Operation::new(origin, &self.roster));
-                    *listed += usize::from(table[at].set(operation).is_ok());
+    /// Finds a request's operation by its method and route, or its scheme and authority, which
+    /// spares putting the name together. `by_name` is asked the first time.
+    #[inline]
+    pub fn find_by_alias(
+        &self,
+        (first, second): (&str, &str),
+        by_name: impl FnOnce() -> OperationId,
+    ) -> OperationId {
+        let hash = FixedState::with_seed(first.len() as u64).hash_one(second);
+        for (_, slot) in self.aliases.probe(hash).take(ALIAS_PROBES) {
+            let Some(alias) = slot.get() else {
+                let id = by_name();
+                // An authority may hold a password, which is not ours to keep.
+                if let (OperationId::Listed(index), false) = (&id, second.contains('@')) {
+                    _ = slot.set(Box::new(Alias(first.into(), second.into(), *index)));
                 }
+                return id;
+            };
+            if (&*alias.0, &*alias.1) == (first, second) {
+                return OperationId::Listed(alias.2);
             }
         }
+        by_name()
+    }
+
+    /// Lists a new name unless `most` are listed already.
+    fn search(&self, name: &[u8], most: usize) -> OperationId {
+        let origin = || self.whole().with_operation(&String::from_utf8_lossy(name));
+        for (at, slot) in self.table.probe(FixedState::default().hash_one(name)) {
+            if slot.get().is_none() {
+                let mut listed = self.listed.lock();
+                if *listed < most {
+                    let operation = Box::new(Operation::new(origin(), &self.roster));
+                    *listed += usize::from(slot.set(operation).is_ok());
+                }
+            }
+            // Another thread may have filled the gap first, with this name or another.
+            match slot.get().and_then(|listed| listed.origin.operation()) {
+                Some(listed) if listed.as_bytes() == name => return OperationId::Listed(at),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        OperationId::Unlisted(origin())
     }
 
     #[inline]
     fn listed(&self, id: &OperationId) -> &Operation {
         let found = match id {
-            OperationId::Listed(at) => self.table.get().and_then(|s| s[*at].get()),
+            OperationId::Listed(at) => self.table.0.get().and_then(|s| s[*at].get()),
             _ => None,
         };
         found.map_or(&self.whole, |operation| operation)
@@ -169,7 +211,7 @@ impl Operations {
 
     /// The names of the listed operations, sorted.
     pub fn names(&self) -> Vec<String> {
-        let listed = self.table.get().into_iter().flatten().filter_map(OnceLock::get);
+        let listed = self.table.0.get().into_iter().flatten().filter_map(OnceLock::get);
         let mut names: Vec<_> =
             listed.filter_map(|l| l.origin.operation()).map(Into::into).collect();
         names.sort();

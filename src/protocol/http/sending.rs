@@ -101,7 +101,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             Side::Client => Req::authority(head),
             Side::Route => view.route().map(|route| (view.method_name(), route)),
         };
-        alias.map_or_else(find, |alias| operations.aliases.get_or(alias, find))
+        alias.map_or_else(find, |alias| operations.find_by_alias(alias, find))
     }
 
     #[inline(always)]
