@@ -41,6 +41,6 @@ strategies! {
 impl Strategies {
     /// Gives it something to carry out an isolation, if it has no breaker.
     pub fn make_isolable(&mut self, rules: &crate::engine::rules::Rules) {
-        self.circuit_breaker.get_or_insert_with(|| Breaker::dormant(None, rules));
+        self.circuit_breaker.get_or_insert_with(|| Breaker::off(None, rules));
     }
 }

@@ -125,7 +125,7 @@ impl Registry {
     }
 
     fn order(&self, policy: &str, circuit: Option<&str>, order: Order) -> Result<(), ControlError> {
-        // A reload in between would drop a dormant breaker that isolates nothing yet.
+        // A reload in between would drop a breaker that is off and isolates nothing yet.
         let _changing = self.0.changing.lock();
         let mut plan = self.known_plan(policy)?;
         if plan.strategy::<Breaker>().is_none() {

@@ -49,9 +49,8 @@ impl Breaker {
             if self.may_have_other_isolations() && self.is_isolated_otherwise(call) {
                 return Poll::Ready(Err(ISOLATED));
             }
-            if self.is_dormant {
-                let is_isolated = self.isolates(&self.options.per, call);
-                return Poll::Ready(if is_isolated { Err(ISOLATED) } else { Ok(()) });
+            if self.is_off {
+                return Poll::Ready(Ok(()));
             }
             let entry =
                 self.circuits.find(call.key(&self.options.per)?, &Terms(&self.options, now)).ok();

@@ -24,7 +24,7 @@ impl Breaker {
             self.catch_up(Some(circuit), now, rules.reporter(&operation(circuit, rules)));
             let (state, pause) = circuit.read(|machine| (machine.state(), machine.pause(now)));
             let is_shown =
-                state == CircuitState::Isolated || (self.is_in_use(circuit) && !self.is_dormant);
+                state == CircuitState::Isolated || (self.is_in_use(circuit) && !self.is_off);
             if is_shown {
                 visit(circuit.holder.get().and_then(Holder::name), state, pause);
             }
@@ -57,8 +57,9 @@ impl Breaker {
             shut += usize::from(state == CircuitState::Isolated || pause.is_some());
             all += 1;
         });
-        // One caller's circuit says nothing of the next, and a dormant breaker shows only isolations.
-        let are_telling = !self.is_dormant && !self.options.per.is_caller();
+        // One caller's circuit says nothing of the next, and a breaker that is off shows
+        // only isolations.
+        let are_telling = !self.is_off && !self.options.per.is_caller();
         self.is_isolated() || (are_telling && shut > 0 && shut == all)
     }
 

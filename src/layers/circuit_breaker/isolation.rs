@@ -1,36 +1,46 @@
-//! Isolations of circuits that the breaker's own `per` does not lead a call to.
+//! Isolations of circuits that count no calls.
 //!
-//! An operator's order holds until it is taken back, whatever a reload does to `per`. An operation
-//! is the same under every `per`, so its circuit is always looked at. A caller's can be found only
-//! with the `per` that it was isolated under, so that is kept.
+//! An operator's order holds until it is taken back, whatever a reload does to the breaker. An
+//! operation is the same under every `per`, so its circuit is always checked. A caller's can be
+//! found only with the `per` that it was isolated under, so that is kept.
+//!
+//! A policy without a breaker is the case in which no circuit counts calls. It gets a breaker that
+//! is off with the first order, and keeps that for as long as anything is isolated.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Breaker, Terms};
+use super::{Breaker, CircuitBreakerOptions, Terms};
 use crate::engine::rules::Rules;
-use crate::engine::{Invoker, StepContext};
+use crate::engine::{Invoker, StepContext, Strategy};
 use crate::options::Per;
 use crate::store::Fleet;
 use crate::telemetry::OperationId;
 
-#[derive(Default)]
 pub struct OtherIsolations {
     /// Whether this node may hold any. It spares all other breakers the look-ups.
     may_exist: AtomicBool,
-    earlier_pers: Vec<Per>,
+    /// Each leads a call to a circuit that counts nothing, but may be isolated.
+    pers: Vec<Per>,
 }
 
 impl OtherIsolations {
-    pub fn after_reload(previous: &Breaker, per: &Per, rules: &Rules) -> Self {
-        if !previous.may_hold_isolation(rules) {
-            return Self::default();
+    /// `counted` is the `per` whose circuits count calls.
+    pub fn new(counted: &Per, previous: Option<&Breaker>, rules: &Rules) -> Self {
+        let previous = previous.filter(|previous| previous.may_hold_isolation(rules));
+        let mut this = Self { may_exist: previous.is_some().into(), pers: vec![Per::Operation] };
+        if let Some(previous) = previous {
+            let earlier = previous.other_isolations.pers.iter().chain([&previous.options.per]);
+            earlier.filter(|per| per.is_caller()).for_each(|per| this.add(per));
         }
-        // Each reload makes a key function anew, and it still gives the same keys.
-        let is_current = |it: &Per| it == per || matches!((it, per), (Per::Key(_), Per::Key(_)));
-        let all = previous.other_isolations.earlier_pers.iter().chain([&previous.options.per]);
-        let earlier_pers = all.filter(|it| it.is_caller() && !is_current(it)).cloned().collect();
-        Self { may_exist: true.into(), earlier_pers }
+        this.pers.retain(|per| !gives_same_keys(per, counted));
+        this
+    }
+
+    fn add(&mut self, per: &Per) {
+        if !self.pers.contains(per) {
+            self.pers.push(per.clone());
+        }
     }
 
     pub fn record_order(&self) {
@@ -38,7 +48,39 @@ impl OtherIsolations {
     }
 }
 
+/// Each reload makes a key function anew, and it still gives the same keys.
+fn gives_same_keys(a: &Per, b: &Per) -> bool {
+    a == b || matches!((a, b), (Per::Key(_), Per::Key(_)))
+}
+
 impl Breaker {
+    /// A breaker that only carries out isolations, those of `previous` among them.
+    pub fn off(previous: Option<&Self>, rules: &Rules) -> Self {
+        let mut options = CircuitBreakerOptions::default();
+        if let Some(Self { options: old, .. }) = previous {
+            (options.per, options.shared, options.max_keys) =
+                (old.per.clone(), old.shared, old.max_keys);
+        }
+        let mut this = Self { is_off: true, ..Self::build(&options, previous, rules) };
+        this.other_isolations.add(&options.per);
+        this.other_isolations.record_order();
+        this
+    }
+
+    /// A circuit follows the fleet only at its next call, so the fleet's records count too.
+    pub(super) fn may_hold_isolation(&self, rules: &Rules) -> bool {
+        let mut is_any = false;
+        self.circuits.for_each(|circuit| is_any |= circuit.is_isolated());
+        is_any || self.fleet.as_ref().is_some_and(|it| it.has_trouble(rules.identity.name()))
+    }
+
+    /// Makes `options` use the store that this breaker's isolations are in.
+    pub fn keep_isolations(&self, options: &mut CircuitBreakerOptions, rules: &Rules) {
+        if self.may_hold_isolation(rules) {
+            options.shared = self.options.shared;
+        }
+    }
+
     #[inline]
     pub(super) fn may_have_other_isolations(&self) -> bool {
         self.other_isolations.may_exist.load(Relaxed)
@@ -50,9 +92,7 @@ impl Breaker {
         &self,
         call: &mut StepContext<'_, Set, Inv>,
     ) -> bool {
-        let is_per_operation = matches!(self.options.per, Per::Operation);
-        (!is_per_operation && self.isolates(&Per::Operation, call))
-            || self.other_isolations.earlier_pers.iter().any(|per| self.isolates(per, call))
+        self.other_isolations.pers.iter().any(|per| self.isolates(per, call))
     }
 
     /// Whether the whole policy is isolated, or the circuit that `per` gives this call.

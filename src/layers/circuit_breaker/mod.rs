@@ -2,7 +2,6 @@ mod admission;
 mod census;
 mod circuit;
 mod control;
-mod dormant;
 mod isolation;
 mod member;
 mod report;
@@ -62,7 +61,7 @@ pub struct Breaker {
     /// Whether it acts inside the retries. A layer of its own has only one place.
     is_per_attempt: bool,
     /// Whether the policy has no breaker, and this only carries out isolations.
-    is_dormant: bool,
+    is_off: bool,
     other_isolations: OtherIsolations,
 }
 
@@ -84,20 +83,18 @@ impl Strategy for Breaker {
 
     fn build(options: &CircuitBreakerOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let circuits = previous.map(|previous| previous.circuits.clone()).unwrap_or_default();
-        let other_isolations =
-            previous.map(|it| OtherIsolations::after_reload(it, &options.per, rules));
         Self {
             options: options.clone(),
             circuits,
             is_per_attempt: options.counts == Counts::Attempts && !rules.identity.is_standalone(),
-            is_dormant: false,
+            is_off: false,
             fleet: if options.shared { rules.fleet.clone() } else { None },
-            other_isolations: other_isolations.unwrap_or_default(),
+            other_isolations: OtherIsolations::new(&options.per, previous, rules),
         }
     }
 
     fn remains(previous: &Self, rules: &Rules) -> Option<Self> {
-        previous.may_hold_isolation(rules).then(|| Self::dormant(Some(previous), rules))
+        previous.may_hold_isolation(rules).then(|| Self::off(Some(previous), rules))
     }
 
     fn needs(&self) -> Needs {
