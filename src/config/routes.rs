@@ -1,5 +1,6 @@
 //! `[[resilience.routes]]`: which policy a request runs under, by its method and path.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
@@ -11,9 +12,23 @@ use crate::options::{ParseError, canonical};
 
 const FORM: &str = "expected a path, with or without a method, such as \"GET /rates/{pair}\"";
 
-/// The most specific comes first.
-#[derive(Debug, Default, PartialEq)]
-pub struct Routes(Vec<Route>);
+/// matchit panics at a route with more.
+const MOST_PARAMETERS: usize = 25;
+
+#[derive(Debug, Default)]
+pub struct Routes {
+    /// The most specific comes first.
+    list: Vec<Route>,
+    /// Each gives an index into `list`. One router would refuse `/{id}` beside `/{*rest}`, so there
+    /// is one for each method and each position of `{*rest}`.
+    routers: BTreeMap<(Methods, Option<usize>), matchit::Router<usize>>,
+}
+
+impl PartialEq for Routes {
+    fn eq(&self, other: &Self) -> bool {
+        self.list == other.list
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Route {
@@ -50,7 +65,7 @@ enum Segment {
     Rest,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Methods {
     Only(String),
     /// A route for GET answers HEAD too.
@@ -77,15 +92,34 @@ impl Routes {
         {
             return Err(twin.error(format_args!("{:?} matches the same requests", first.text)));
         }
-        Ok(Self(routes.into_iter().map(|(route, _)| route).collect()))
+        let mut this = Self::default();
+        for (route, node) in routes {
+            this.push(route).map_err(|error| node.error(error))?;
+        }
+        Ok(this)
+    }
+
+    fn push(&mut self, route: Route) -> Result<(), matchit::InsertError> {
+        let Pattern { segments, method } = &route.pattern;
+        let rest_at = segments.iter().position(|segment| *segment == Segment::Rest);
+        let router = self.routers.entry((method.clone(), rest_at)).or_default();
+        let path: String = segments.iter().map(Segment::for_matchit).collect();
+        if rest_at.is_some() {
+            router.insert(format!("{path}{{*rest}}"), self.list.len())?;
+        }
+        // For a route with `{*rest}` this is the empty rest, which matchit alone would not match.
+        router.insert(path, self.list.len())?;
+        self.list.push(route);
+        Ok(())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.0.iter()
+        self.list.iter()
     }
 
     pub fn find(&self, method: &Method, path: &str) -> Option<&Route> {
-        self.0.iter().find(|route| route.pattern.fits(method, path))
+        let routers = self.routers.iter().filter(|((methods, _), _)| methods.has(method));
+        self.list.get(routers.filter_map(|(_, router)| Some(*router.at(path).ok()?.value)).min()?)
     }
 }
 
@@ -102,27 +136,25 @@ impl Pattern {
         if segments.iter().rev().skip(1).any(|segment| *segment == Segment::Rest) {
             return Err(ParseError("{*rest} must come last"));
         }
+        if segments.iter().filter(|it| matches!(it, Segment::Parameter(_))).count()
+            > MOST_PARAMETERS
+        {
+            return Err(ParseError("a path may have 25 parameters at most; end it with {*rest}"));
+        }
         Ok(Self { segments, method })
-    }
-
-    fn fits(&self, method: &Method, path: &str) -> bool {
-        let mut parts = path.split('/').skip(1).peekable();
-        let fits = |segment: &Segment| match (segment, parts.next()) {
-            (_, None) => false,
-            (Segment::Exact(text), Some(part)) => text == part,
-            // axum takes an empty value too, unless it comes last.
-            (Segment::Parameter(prefix), Some(part)) => part
-                .strip_prefix(&prefix.0)
-                .is_some_and(|value| !value.is_empty() || parts.peek().is_some()),
-            (Segment::Rest, Some(_)) => true,
-        };
-        self.method.has(method)
-            && self.segments.iter().all(fits)
-            && (self.segments.last() == Some(&Segment::Rest) || parts.next().is_none())
     }
 }
 
 impl Segment {
+    /// With its leading slash. [`Routes::push`] adds what follows that of `{*rest}`.
+    fn for_matchit(&self) -> String {
+        match self {
+            Self::Exact(text) => format!("/{text}"),
+            Self::Parameter(prefix) => format!("/{}{{name}}", prefix.0.replace('}', "}}")),
+            Self::Rest => "/".into(),
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, ParseError> {
         let braces = text.strip_suffix('}').and_then(|text| text.split_once('{'));
         let is_name = |name: &str| !name.is_empty() && !name.contains(['{', '}', '*']);
