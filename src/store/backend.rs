@@ -4,20 +4,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Posting, Quota, Statement, Store};
+use super::{Quota, Store, StoreReply, StoreRequest};
 use crate::errors::BoxError;
 
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
-/// Shards are the parts of a store that fail apart. A `place` is a [key](super::key::Place::name).
+/// Shards are the parts of a store that fail apart. A `store_key` is a [key](super::key::StoreKey::name).
 pub trait Backend: Send + Sync {
     /// Identifies the server that has this key now.
-    fn shard_of(&self, place: &str) -> u64;
+    fn shard_of(&self, store_key: &str) -> u64;
 
     /// Makes a write beside this key. A server that is full, or has become a replica, still reads.
-    fn check<'a>(&'a self, place: &'a str) -> Reply<'a, ()>;
+    fn check<'a>(&'a self, store_key: &'a str) -> Reply<'a, ()>;
 
-    fn update_ledger<'a>(&'a self, key: &'a str, request: Posting) -> Reply<'a, Statement>;
+    fn update_ledger<'a>(&'a self, key: &'a str, request: StoreRequest) -> Reply<'a, StoreReply>;
 }
 
 /// A store of the user's, which is taken as one shard.
@@ -36,7 +36,7 @@ impl<S: Store> Backend for Custom<S> {
     }
 
     /// A limiter that needs a ledger is refused at load for such a store.
-    fn update_ledger(&self, _: &str, _: Posting) -> Reply<'_, Statement> {
+    fn update_ledger(&self, _: &str, _: StoreRequest) -> Reply<'_, StoreReply> {
         Box::pin(async { Err("this store keeps no ledgers".into()) })
     }
 }

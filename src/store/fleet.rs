@@ -7,9 +7,11 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use super::link::{Link, Question};
+use super::link::{Link, Query};
 use super::outbox::Subject;
-use super::{Change, Claim, Holder, Permit, Posting, Quota, Standing, Statement, StoreOptions};
+use super::{
+    Change, Claim, Holder, Permit, Quota, Standing, StoreOptions, StoreReply, StoreRequest,
+};
 
 #[derive(Clone)]
 pub struct Fleet {
@@ -17,7 +19,7 @@ pub struct Fleet {
     pub options: Arc<StoreOptions>,
 }
 
-/// Comes within the store's timeout, and is `None` if the store is slow or gone.
+/// A reply that comes within the store's timeout. It is `None` if the store is slow or gone.
 pub struct Answer<T>(oneshot::Receiver<T>);
 
 impl<T> Answer<T> {
@@ -34,36 +36,32 @@ impl<T> Answer<T> {
 
 impl Fleet {
     pub fn new(link: Arc<Link>, options: Arc<StoreOptions>) -> Self {
-        link.shared.set_patience(options.timeout);
+        link.shared.set_timeout(options.timeout);
         Self { link, options }
     }
 
     pub fn take_permit(&self, key: String, quota: Quota) -> Answer<Permit> {
-        self.ask(key, |answer| Question::Permit(quota, answer))
+        self.ask(key, |answer| Query::Permit(quota, answer))
     }
 
-    /// It is carried out even if the answer is dropped.
-    pub fn post(&self, key: String, posting: Posting) -> Answer<Statement> {
-        self.ask(key, |answer| Question::Posting(posting, answer))
+    /// The update is carried out even if the answer is dropped.
+    pub fn update_ledger(&self, key: String, request: StoreRequest) -> Answer<StoreReply> {
+        self.ask(key, |answer| Query::Ledger(request, answer))
     }
 
-    /// Answers whether this node may probe. Either way, [`standing`](Self::standing) is then fresh.
+    /// Returns whether this node may probe. Either way, [`standing`](Self::standing) is then fresh.
     pub fn claim(&self, key: String, claim: Claim) -> Answer<bool> {
-        self.ask(key, |answer| Question::Lease(claim, answer))
+        self.ask(key, |answer| Query::Lease(claim, answer))
     }
 
-    fn ask<T>(
-        &self,
-        key: String,
-        question: impl FnOnce(oneshot::Sender<T>) -> Question,
-    ) -> Answer<T> {
+    fn ask<T>(&self, key: String, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Answer<T> {
         let (answer, answered) = oneshot::channel();
-        self.link.ask(key, question(answer));
+        self.link.ask(key, query(answer));
         Answer(answered)
     }
 
     /// Tells the fleet, now or when the store is back.
-    pub fn tell(&self, key: String, change: Change) {
+    pub fn publish(&self, key: String, change: Change) {
         self.link.shared.outbox.add(Subject::Key(key), change);
     }
 
@@ -74,8 +72,8 @@ impl Fleet {
 
     /// Changes whenever any circuit's standing does.
     #[inline]
-    pub fn edition(&self) -> u64 {
-        self.link.shared.known.edition()
+    pub fn generation(&self) -> u64 {
+        self.link.shared.known.generation()
     }
 
     pub fn standing(&self, key: &str) -> Option<Standing> {
@@ -98,7 +96,7 @@ impl Fleet {
         !self.link.shared.known.troubled(&Holder::keys_of(policy)).is_empty()
     }
 
-    /// How many changes it has yet to be told of.
+    /// How many changes have yet to be written to the store.
     pub fn unsent(&self) -> usize {
         self.link.shared.outbox.count(|_| true)
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::backend::Backend;
-use super::patience::{Backoff, Late, Throttle, within};
+use super::timing::{Backoff, Throttle, TimedOut, within};
 use crate::errors::BoxError;
 use crate::errors::redact::Redacted;
 
@@ -17,7 +17,7 @@ pub struct Health {
     backend: Arc<dyn Backend>,
     /// The shards that are being checked, and whether each is down meanwhile.
     suspects: Mutex<Vec<(u64, bool)>>,
-    /// Sums that up, so that a healthy store costs a call no lock.
+    /// Whether any suspect is down. It is kept apart so that a healthy store costs a call no lock.
     is_any_down: AtomicBool,
     /// Rises whenever the store has been out of reach, after which it may have lost anything.
     pub outages: AtomicU64,
@@ -36,15 +36,15 @@ impl Health {
         self.is_any_down.load(Acquire)
     }
 
-    pub fn is_down(&self, place: &str) -> bool {
-        let shard = self.backend.shard_of(place);
+    pub fn is_down(&self, store_key: &str) -> bool {
+        let shard = self.backend.shard_of(store_key);
         self.suspects.lock().contains(&(shard, true))
     }
 
     /// Finds out whether an error was that of one key or of its shard. If the shard's, it stays
     /// down until it takes a write again.
-    pub async fn examine(&self, place: &str, error: BoxError, patience: impl Fn() -> Duration) {
-        let (shard, is_late) = (self.backend.shard_of(place), error.is::<Late>());
+    pub async fn diagnose(&self, store_key: &str, error: BoxError, timeout: impl Fn() -> Duration) {
+        let (shard, is_timeout) = (self.backend.shard_of(store_key), error.is::<TimedOut>());
         let is_first = self.change(|suspects| {
             let is_first = suspects.iter().all(|(other, _)| *other != shard);
             suspects.extend(is_first.then_some((shard, false)));
@@ -54,10 +54,10 @@ impl Health {
             return;
         }
         let (check, mut backoff) =
-            (|| within(patience(), self.backend.check(place)), Backoff::default());
-        if !is_late && check().await.is_ok() {
+            (|| within(timeout(), self.backend.check(store_key)), Backoff::default());
+        if !is_timeout && check().await.is_ok() {
             if self.key_log.allows() {
-                warn!(error = %Redacted(&error), key = place, "the store has failed for one key, so `on_error` decides");
+                warn!(error = %Redacted(&error), key = store_key, "the store has failed for one key, so `on_error` decides");
             }
             // Further errors of that key bring no check meanwhile.
             backoff.wait().await;

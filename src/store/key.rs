@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub enum Holder {
     Policy,
     Operation(Origin),
-    /// By [`caller_hasher`].
+    /// A caller's key, hashed with [`caller_hasher`].
     Caller(u64),
     /// The callers or operations that have no room for state of their own.
     Overflow(u64),
@@ -22,7 +22,7 @@ pub enum Holder {
 
 /// Where in the store a request goes. In a Cluster, that decides which shard has it.
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum StoreKey<'a> {
     Window(&'a str),
     Bucket(&'a str),
     Ledger(&'a str),
@@ -30,7 +30,7 @@ pub enum Place<'a> {
     Records,
 }
 
-impl<'a> Place<'a> {
+impl<'a> StoreKey<'a> {
     pub fn of_quota(key: &'a str, quota: &super::Quota) -> Self {
         if quota.burst.is_some() { Self::Bucket(key) } else { Self::Window(key) }
     }

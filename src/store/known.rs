@@ -14,47 +14,47 @@ use tokio::sync::Notify;
 
 use super::record::{self, Record, Standing, Time};
 
-/// Past this many, only isolations find room, up to twice as many.
+/// Past this many records only isolations are kept, up to twice as many.
 const MOST_RECORDS: usize = 100_000;
-/// How often the expired ones are dropped.
-const SWEEP: Duration = Duration::from_secs(10);
+/// How often expired records are dropped.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Unique in the process, so that a circuit also notices a change of store.
-fn next_edition() -> u64 {
-    static EDITIONS: AtomicU64 = AtomicU64::new(1);
-    EDITIONS.fetch_add(1, Relaxed)
+fn next_generation() -> u64 {
+    static GENERATIONS: AtomicU64 = AtomicU64::new(1);
+    GENERATIONS.fetch_add(1, Relaxed)
 }
 
 /// What a [`Store`](super::Store) tells of its records.
 pub struct Watcher {
     /// Changes with every record. Comparing it is all that a closed circuit does.
-    edition: AtomicU64,
+    generation: AtomicU64,
     records: Mutex<Records>,
     pub(super) is_listening: AtomicBool,
     pub(super) has_seen_isolation: AtomicBool,
-    /// Told when the first listing is there.
+    /// Notified when the first listing has arrived.
     ready: SyncSender<()>,
-    /// Told when some record `is_lost`.
+    /// Notified when some record is marked `is_lost`.
     pub(super) has_lost: Notify,
 }
 
 #[derive(Default)]
 struct Records {
-    by_key: HashMap<String, Heard>,
+    by_key: HashMap<String, CachedRecord>,
     swept: Option<Instant>,
-    /// The key of the record that expires last.
-    witness: String,
+    /// The key of the record that expires last, which is read to notice that the store lost data.
+    canary_key: String,
 }
 
-struct Heard {
+struct CachedRecord {
     record: Record,
-    /// One reading of both clocks.
+    /// The store's time and ours when the record arrived.
     at: (Time, Instant),
     /// Whether the store may have none, or an older one.
     is_lost: bool,
 }
 
-impl Heard {
+impl CachedRecord {
     fn now(&self) -> Time {
         record::after(self.at.0, self.at.1.elapsed())
     }
@@ -71,12 +71,12 @@ impl Watcher {
         for (key, value) in records {
             if let Ok(record) = serde_json::from_str::<Record>(&value) {
                 let version = record.version;
-                self.hear(&key, record, record::time(now));
+                self.accept(&key, record, record::time(now));
                 versions.insert(key, version);
             }
         }
-        for (key, heard) in &mut self.records.lock().by_key {
-            heard.is_lost = versions.get(key).is_none_or(|listed| *listed < heard.record.version);
+        for (key, cached) in &mut self.records.lock().by_key {
+            cached.is_lost = versions.get(key).is_none_or(|listed| *listed < cached.record.version);
         }
         self.has_lost.notify_one();
         self.is_listening.store(true, Release);
@@ -86,14 +86,14 @@ impl Watcher {
     /// Shows a record that has been written, by this node or another.
     pub fn changed(&self, key: &str, value: &str, now: SystemTime) {
         if let Ok(record) = serde_json::from_str(value) {
-            self.hear(key, record, record::time(now));
+            self.accept(key, record, record::time(now));
         }
     }
 
     pub(super) fn new(ready: SyncSender<()>) -> Self {
         let (records, is_listening, has_seen_isolation, has_lost) = Default::default();
         Self {
-            edition: next_edition().into(),
+            generation: next_generation().into(),
             records,
             is_listening,
             has_seen_isolation,
@@ -107,58 +107,58 @@ impl Watcher {
     }
 
     /// Answers and announcements overtake each other, so only a higher version counts.
-    pub(super) fn hear(&self, key: &str, record: Record, now: Time) {
-        let Records { by_key, swept, witness } = &mut *self.records.lock();
-        if swept.is_none_or(|swept| swept.elapsed() > SWEEP) {
-            by_key.retain(|_, heard| heard.is_live());
+    pub(super) fn accept(&self, key: &str, record: Record, now: Time) {
+        let Records { by_key, swept, canary_key } = &mut *self.records.lock();
+        if swept.is_none_or(|swept| swept.elapsed() > SWEEP_INTERVAL) {
+            by_key.retain(|_, cached| cached.is_live());
             *swept = Some(Instant::now());
         }
-        let is_news = match by_key.get(key) {
-            Some(heard) => heard.record.version < record.version || !heard.is_live(),
+        let is_newer = match by_key.get(key) {
+            Some(cached) => cached.record.version < record.version || !cached.is_live(),
             None => by_key.len() < if record.isolated { 2 * MOST_RECORDS } else { MOST_RECORDS },
         };
-        if is_news {
+        if is_newer {
             self.has_seen_isolation.fetch_or(record.isolated, Release);
-            if by_key.get(witness).is_none_or(|heard| heard.record.expires < record.expires) {
-                key.clone_into(witness);
+            if by_key.get(canary_key).is_none_or(|cached| cached.record.expires < record.expires) {
+                key.clone_into(canary_key);
             }
             let at = (record.clock(now), Instant::now());
-            by_key.insert(key.into(), Heard { record, at, is_lost: false });
-            self.edition.store(next_edition(), Release);
+            by_key.insert(key.into(), CachedRecord { record, at, is_lost: false });
+            self.generation.store(next_generation(), Release);
         }
     }
 
     #[inline]
-    pub(super) fn edition(&self) -> u64 {
-        self.edition.load(Acquire)
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
     }
 
-    fn read<R>(&self, key: &str, read: impl FnOnce(&Heard) -> R) -> Option<R> {
-        self.records.lock().by_key.get(key).filter(|heard| heard.is_live()).map(read)
+    fn read<R>(&self, key: &str, read: impl FnOnce(&CachedRecord) -> R) -> Option<R> {
+        self.records.lock().by_key.get(key).filter(|cached| cached.is_live()).map(read)
     }
 
     /// A record, and what the store's clock should say by now.
     pub(super) fn record(&self, key: &str) -> Option<(Record, Time)> {
-        self.read(key, |heard| (heard.record.clone(), heard.now()))
+        self.read(key, |cached| (cached.record.clone(), cached.now()))
     }
 
     /// The key and version of a record that the store must have for a while yet.
-    pub(super) fn witness(&self) -> Option<(String, u64)> {
-        let key = self.records.lock().witness.clone();
-        let version = self.read(&key, |heard| {
-            let lasts = record::until(heard.record.expires, heard.now()) > SWEEP;
-            (lasts && !heard.is_lost).then_some(heard.record.version)
+    pub(super) fn canary(&self) -> Option<(String, u64)> {
+        let key = self.records.lock().canary_key.clone();
+        let version = self.read(&key, |cached| {
+            let lasts = record::until(cached.record.expires, cached.now()) > SWEEP_INTERVAL;
+            (lasts && !cached.is_lost).then_some(cached.record.version)
         })??;
         Some((key, version))
     }
 
     pub(super) fn lose_all(&self) {
-        self.records.lock().by_key.values_mut().for_each(|heard| heard.is_lost = true);
+        self.records.lock().by_key.values_mut().for_each(|cached| cached.is_lost = true);
         self.has_lost.notify_one();
     }
 
     pub(super) fn standing(&self, key: &str, node: &str) -> Option<Standing> {
-        self.read(key, |heard| heard.record.standing(node, heard.now()))
+        self.read(key, |cached| cached.record.standing(node, cached.now()))
     }
 
     /// The keys that begin with `start`, of circuits that some node holds open.
@@ -167,16 +167,16 @@ impl Watcher {
         let troubled = records
             .by_key
             .iter()
-            .filter(|(_, heard)| heard.is_live() && heard.record.is_troubled());
+            .filter(|(_, cached)| cached.is_live() && cached.record.is_troubled());
         troubled.map(|(key, _)| key).filter(|key| key.starts_with(start)).cloned().collect()
     }
 
     /// The keys to put back, those of isolations first.
     pub(super) fn take_lost(&self) -> Vec<String> {
         let mut lost = Vec::new();
-        for (key, heard) in &mut self.records.lock().by_key {
-            if std::mem::take(&mut heard.is_lost) && heard.is_live() {
-                lost.push((!heard.record.isolated, !heard.record.is_troubled(), key.clone()));
+        for (key, cached) in &mut self.records.lock().by_key {
+            if std::mem::take(&mut cached.is_lost) && cached.is_live() {
+                lost.push((!cached.record.isolated, !cached.record.is_troubled(), key.clone()));
             }
         }
         lost.sort_unstable();

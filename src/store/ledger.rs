@@ -8,7 +8,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub name: Arc<str>,
-    /// Stands for the name. What is spent stays with it across plans and reloads.
+    /// A hash of the name. What is spent is kept under it, across plans and reloads.
     pub id: NonZeroU32,
     pub most: u32,
     pub window: Duration,
@@ -20,7 +20,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// What so many calls with this cost in all take of it.
+    /// Picks what this limit counts: the number of calls, or their total cost.
     #[inline]
     pub fn amount<T>(&self, calls: T, cost: T) -> T {
         if self.is_cost { cost } else { calls }
@@ -29,7 +29,7 @@ impl Limit {
 
 /// What is left of one limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Balance {
+pub struct Remaining {
     pub remaining: u32,
     /// When more comes free.
     pub reset: Duration,
@@ -37,7 +37,7 @@ pub struct Balance {
 
 /// One atomic step on a key's ledger.
 #[derive(Clone, Debug)]
-pub struct Posting {
+pub struct StoreRequest {
     pub limits: Arc<[Limit]>,
     pub action: Action,
 }
@@ -54,11 +54,11 @@ pub enum Action {
 
 /// The answer to [`Action::Take`].
 #[derive(Clone, Debug, Default)]
-pub struct Statement {
+pub struct StoreReply {
     pub is_granted: bool,
     pub wait: Duration,
     pub at: u64,
     /// The index of the limit with the longest wait.
     pub tightest: usize,
-    pub balances: Vec<Balance>,
+    pub balances: Vec<Remaining>,
 }

@@ -12,40 +12,40 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::backend::{Backend, Custom};
 use super::health::Health;
-use super::key::Place;
+use super::key::StoreKey;
 use super::outbox::Outbox;
-use super::patience::Throttle;
 use super::record::{self, Claim};
+use super::timing::Throttle;
 use super::worker::Worker;
-use super::{Permit, Posting, Quota, Statement, Store, Watcher};
+use super::{Permit, Quota, Store, StoreReply, StoreRequest, Watcher};
 use crate::util::time::nanos;
 
-/// How long a new link waits to hear which circuits are open.
+/// How long a new link waits to accept which circuits are open.
 const FIRST_LISTING: Duration = Duration::from_millis(500);
 /// How many calls may wait for the store at once.
 const MOST_REQUESTS: usize = 16_384;
 
 pub struct Request {
     pub key: String,
-    pub question: Question,
+    pub query: Query,
     pub asked: Instant,
     /// It is held until the request has its answer or has timed out.
     pub room: OwnedSemaphorePermit,
 }
 
 /// Dropping the sender says that the store has failed.
-pub enum Question {
+pub enum Query {
     Permit(Quota, oneshot::Sender<Permit>),
-    Posting(Posting, oneshot::Sender<Statement>),
+    Ledger(StoreRequest, oneshot::Sender<StoreReply>),
     Lease(Claim, oneshot::Sender<bool>),
 }
 
-impl Question {
-    pub fn place<'a>(&self, key: &'a str) -> Place<'a> {
+impl Query {
+    pub fn store_key<'a>(&self, key: &'a str) -> StoreKey<'a> {
         match self {
-            Self::Permit(quota, _) => Place::of_quota(key, quota),
-            Self::Posting(..) => Place::Ledger(key),
-            Self::Lease(..) => Place::Records,
+            Self::Permit(quota, _) => StoreKey::of_quota(key, quota),
+            Self::Ledger(..) => StoreKey::Ledger(key),
+            Self::Lease(..) => StoreKey::Records,
         }
     }
 }
@@ -64,16 +64,16 @@ pub struct Shared {
     pub health: Health,
     pub outbox: Outbox,
     /// The `timeout` in force, in nanoseconds.
-    patience: AtomicU64,
+    timeout: AtomicU64,
 }
 
 impl Shared {
-    pub fn set_patience(&self, patience: Duration) {
-        self.patience.store(nanos(patience), Relaxed);
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.timeout.store(nanos(timeout), Relaxed);
     }
 
-    pub fn patience(&self) -> Duration {
-        Duration::from_nanos(self.patience.load(Relaxed))
+    pub fn timeout(&self) -> Duration {
+        Duration::from_nanos(self.timeout.load(Relaxed))
     }
 }
 
@@ -104,7 +104,7 @@ impl Link {
             known: Watcher::new(ready),
             health: Health::new(backend.clone()),
             outbox: Outbox::default(),
-            patience: 0.into(),
+            timeout: 0.into(),
         });
         let worker = Worker::new(store, backend, shared.clone());
         let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
@@ -124,15 +124,15 @@ impl Link {
         }
     }
 
-    /// Drops the question if its shard is down, or if too many wait.
-    pub(super) fn ask(&self, key: String, question: Question) {
+    /// Drops the query if its shard is down, or if too many wait.
+    pub(super) fn ask(&self, key: String, query: Query) {
         let health = &self.shared.health;
-        if health.is_any_down() && health.is_down(&question.place(&key).name()) {
+        if health.is_any_down() && health.is_down(&query.store_key(&key).name()) {
             return;
         }
         match self.room.clone().try_acquire_owned() {
             Ok(room) => {
-                _ = self.requests.send(Request { key, question, asked: Instant::now(), room });
+                _ = self.requests.send(Request { key, query, asked: Instant::now(), room });
             }
             Err(_) if self.log.allows() => {
                 tracing::warn!(

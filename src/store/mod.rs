@@ -24,10 +24,10 @@ mod ledger;
 mod link;
 mod options;
 mod outbox;
-mod patience;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
+mod timing;
 mod worker;
 
 use std::convert::Infallible;
@@ -36,7 +36,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use fleet::{Answer, Fleet};
 pub(crate) use key::{Holder, caller_hasher};
 pub use known::Watcher;
-pub(crate) use ledger::{Action, Balance, Limit, Posting, Statement};
+pub(crate) use ledger::{Action, Limit, Remaining, StoreReply, StoreRequest};
 pub(crate) use link::Link;
 pub use options::{OnError, StoreOptions, StoreUrl};
 pub(crate) use record::{Change, Claim, Standing};
@@ -71,7 +71,7 @@ pub trait Store: Send + Sync + 'static {
     ) -> impl Future<Output = Result<(Option<String>, SystemTime), BoxError>> + Send;
 
     /// If the record of `key` is still `old`, replaces it with `new`, keeps that for `lifetime`
-    /// and tells every watcher, all in one atomic step. Answers whether it did.
+    /// and tells every watcher, all in one atomic step. Returns whether it did.
     fn replace(
         &self,
         key: &str,

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Change;
-use super::patience::Throttle;
+use super::timing::Throttle;
 
-/// How much news waits for a store that is away.
-const MOST_NEWS: usize = 4_096;
+/// How many changes may wait for a store that is out of reach.
+const MOST_PENDING: usize = 4_096;
 
 pub enum Subject {
     Key(String),
@@ -20,7 +20,7 @@ pub enum Subject {
     AllFrom(String),
 }
 
-pub struct News {
+pub struct PendingChange {
     pub subject: Subject,
     pub change: Change,
     pub at: Instant,
@@ -29,23 +29,23 @@ pub struct News {
 #[derive(Default)]
 pub struct Outbox {
     queue: Mutex<Queue>,
-    has_news: Notify,
+    has_pending: Notify,
     log: Throttle,
 }
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<News>,
+    waiting: VecDeque<PendingChange>,
     /// What is being delivered.
     current: Option<Change>,
 }
 
 impl Outbox {
-    /// When it is full, an operator's order takes the place of the oldest other news, or else of the
-    /// oldest order. Other news is dropped.
+    /// When the outbox is full, an operator's order replaces the oldest change that is no order, or
+    /// else the oldest order. Any other change is dropped.
     pub fn add(&self, subject: Subject, change: Change) {
         let waiting = &mut self.queue.lock().waiting;
-        if waiting.len() >= MOST_NEWS {
+        if waiting.len() >= MOST_PENDING {
             if self.log.allows() {
                 tracing::warn!(
                     "too many changes of circuits wait for the store; some stay on this node"
@@ -54,31 +54,32 @@ impl Outbox {
             if !change.is_order() {
                 return;
             }
-            waiting.remove(waiting.iter().position(|news| !news.change.is_order()).unwrap_or(0));
+            waiting
+                .remove(waiting.iter().position(|pending| !pending.change.is_order()).unwrap_or(0));
         }
-        waiting.push_back(News { subject, change, at: Instant::now() });
-        self.has_news.notify_one();
+        waiting.push_back(PendingChange { subject, change, at: Instant::now() });
+        self.has_pending.notify_one();
     }
 
-    /// Takes the last news as delivered, and waits for more.
-    pub async fn next(&self) -> News {
+    /// Takes the last change as delivered, and waits for more.
+    pub async fn next(&self) -> PendingChange {
         loop {
-            let news = {
+            let pending = {
                 let mut queue = self.queue.lock();
-                let news = queue.waiting.pop_front();
-                queue.current = news.as_ref().map(|news| news.change);
+                let pending = queue.waiting.pop_front();
+                queue.current = pending.as_ref().map(|pending| pending.change);
                 news
             };
-            match news {
-                Some(news) => return news,
-                None => self.has_news.notified().await,
+            match pending {
+                Some(pending) => return news,
+                None => self.has_pending.notified().await,
             }
         }
     }
 
     pub fn count(&self, is_counted: impl Fn(Change) -> bool) -> usize {
         let queue = self.queue.lock();
-        let all = queue.waiting.iter().map(|news| news.change).chain(queue.current);
+        let all = queue.waiting.iter().map(|pending| pending.change).chain(queue.current);
         all.filter(|change| is_counted(*change)).count()
     }
 }

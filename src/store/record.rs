@@ -13,10 +13,10 @@ pub type Time = u64;
 const KEPT: Duration = Duration::from_secs(10 * 60);
 const ISOLATION_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// News must be this much older than a decision to count as overtaken by it: ages are rough.
+/// PendingChange must be this much older than a decision to count as overtaken by it: ages are rough.
 const OVERTAKEN: Duration = Duration::from_secs(1);
 
-/// More than any quorum.
+/// How many votes a record keeps, which is more than any quorum needs.
 const MOST_VOTES: usize = 1_024;
 
 pub fn time(at: SystemTime) -> Time {
@@ -104,7 +104,7 @@ impl Claim {
     }
 }
 
-/// Not from fastrand, which a program may have seeded alike on every node.
+/// Returns a random id. It avoids fastrand, which a program may have seeded alike on every node.
 pub fn unique() -> u64 {
     RandomState::new().hash_one(())
 }
@@ -149,7 +149,8 @@ impl Record {
         now.max(self.written_at)
     }
 
-    /// The same on the store's clock, if that says `now` where this node would `expect` more.
+    /// Moves the record's times back, if the store's clock says `now` where this node would
+    /// `expect` a later time.
     pub fn set_back(mut self, expect: Time, now: Time) -> Self {
         let step = self.clock(expect).saturating_sub(now);
         if step > after(0, OVERTAKEN) {
@@ -168,7 +169,7 @@ impl Record {
         let made = now.saturating_sub(after(0, age));
         let is_before = |decision| after(made, OVERTAKEN) < decision;
         match change {
-            // A node that was cut off from the store delivers its news late.
+            // A node that was cut off from the store delivers its changes late.
             Change::Isolated | Change::Closed if is_before(self.ordered_at) => {}
             Change::Recovered | Change::Closed if is_before(self.opened_at) => {}
             Change::Opened { pause, .. } if pause <= age => {}

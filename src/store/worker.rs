@@ -1,4 +1,4 @@
-//! What a store's thread does: it answers calls, delivers news, listens, and puts back what is lost.
+//! A store's thread: it answers calls, writes changes, listens, and puts back lost records.
 
 #![allow(clippy::disallowed_methods, reason = "the store's clock is never paused")]
 
@@ -12,17 +12,17 @@ use tracing::warn;
 
 use super::Store;
 use super::backend::Backend;
-use super::link::{Question, Request, Shared};
-use super::outbox::{News, Subject};
-use super::patience::{Backoff, Throttle, within};
+use super::link::{Query, Request, Shared};
+use super::outbox::{PendingChange, Subject};
 use super::record::{self, Change, Record, Time};
+use super::timing::{Backoff, Throttle, within};
 use crate::errors::BoxError;
 use crate::errors::redact::Redacted;
 
-/// No call waits for news to be delivered, so it has longer than they do.
-const DELIVERY: Duration = Duration::from_secs(2);
+/// No call waits for a change to be written, so that may take longer than a call's request.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often the store is asked whether it still has the records.
-const AUDIT: Duration = Duration::from_secs(1);
+const AUDIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a record is read and replaced before the other writers are let go first.
 const TRIES: u32 = 2;
 /// The most round trips that a call waits for, to learn whether it may probe.
@@ -65,24 +65,24 @@ impl<S: Store> Worker<S> {
         }
     }
 
-    /// In order, and each until it is there.
+    /// Writes the outbox's changes in order, and retries each until the store has it.
     async fn deliver(self: Arc<Self>) {
         loop {
-            let News { subject, change, at } = self.shared.outbox.next().await;
+            let PendingChange { subject, change, at } = self.shared.outbox.next().await;
             let keys = match subject {
                 Subject::Key(key) => vec![key],
                 Subject::AllFrom(start) => self.shared.known.troubled(&start),
             };
             for key in keys {
-                self.insist(&key, change, at).await;
+                self.write_until_done(&key, change, at).await;
             }
         }
     }
 
-    async fn insist(&self, key: &str, change: Change, at: Instant) {
+    async fn write_until_done(&self, key: &str, change: Change, at: Instant) {
         let mut backoff = Backoff::default();
         loop {
-            match self.write(key, change, at, DELIVERY.max(self.shared.patience())).await {
+            match self.write(key, change, at, DELIVERY_TIMEOUT.max(self.shared.timeout())).await {
                 Ok(Some(_)) => return,
                 Ok(None) => tokio::task::yield_now().await,
                 Err(error) => {
@@ -95,15 +95,15 @@ impl<S: Store> Worker<S> {
         }
     }
 
-    /// Nothing is published when a store is flushed or evicts. So one record is read as a witness
+    /// Nothing is published when a store is flushed or evicts. So one record is read as a canary
     /// for all, since they are lost together.
     async fn audit(self: Arc<Self>) {
         let known = &self.shared.known;
         loop {
-            sleep(AUDIT).await;
-            if let Some((key, version)) = known.witness()
+            sleep(AUDIT_INTERVAL).await;
+            if let Some((key, version)) = known.canary()
                 && known.is_listening.load(Acquire)
-                && let Ok((_, stored, _)) = self.read(&key, DELIVERY).await
+                && let Ok((_, stored, _)) = self.read(&key, DELIVERY_TIMEOUT).await
                 && stored.is_none_or(|stored| stored.version < version)
             {
                 known.lose_all();
@@ -115,24 +115,24 @@ impl<S: Store> Worker<S> {
         loop {
             self.shared.known.has_lost.notified().await;
             for key in self.shared.known.take_lost() {
-                self.insist(&key, Change::Restored, Instant::now()).await;
+                self.write_until_done(&key, Change::Restored, Instant::now()).await;
             }
         }
     }
 
-    async fn answer(self: Arc<Self>, Request { key, question, asked, room }: Request) {
-        let (patience, place) = (self.shared.patience(), question.place(&key));
-        let answered = match question {
-            Question::Permit(quota, answer) => {
-                let permit = within(patience, self.store.take_permit(&key, quota)).await;
+    async fn answer(self: Arc<Self>, Request { key, query, asked, room }: Request) {
+        let (timeout, store_key) = (self.shared.timeout(), query.store_key(&key));
+        let answered = match query {
+            Query::Permit(quota, answer) => {
+                let permit = within(timeout, self.store.take_permit(&key, quota)).await;
                 permit.map(|permit| _ = answer.send(permit))
             }
-            Question::Posting(posting, answer) => {
-                let reply = within(patience, self.backend.update_ledger(&key, posting)).await;
+            Query::Ledger(request, answer) => {
+                let reply = within(timeout, self.backend.update_ledger(&key, request)).await;
                 reply.map(|reply| _ = answer.send(reply))
             }
-            Question::Lease(claim, answer) => {
-                let record = self.write(&key, Change::Claimed(claim), asked, patience).await;
+            Query::Lease(claim, answer) => {
+                let record = self.write(&key, Change::Claimed(claim), asked, timeout).await;
                 record.map(|record| {
                     if answer.send(record.is_some_and(|record| record.grants(claim))) == Err(true) {
                         let released = Change::Released { lease: claim.lease };
@@ -143,7 +143,7 @@ impl<S: Store> Worker<S> {
         };
         drop(room);
         if let Err(error) = answered {
-            self.shared.health.examine(&place.name(), error, || self.shared.patience()).await;
+            self.shared.health.diagnose(&store_key.name(), error, || self.shared.timeout()).await;
         }
     }
 
@@ -151,28 +151,28 @@ impl<S: Store> Worker<S> {
     async fn read(
         &self,
         key: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(Option<String>, Option<Record>, Time), BoxError> {
-        let (text, now) = within(patience, self.store.read(key)).await?;
+        let (text, now) = within(timeout, self.store.read(key)).await?;
         let now = record::time(now);
         let stored = text.as_deref().and_then(|text| serde_json::from_str::<Record>(text).ok());
         Ok((text, stored.filter(|record| now < record.expires), now))
     }
 
-    /// Answers with the record as it is afterwards, unless other writers kept coming between.
-    /// `patience` is for each round trip.
+    /// Returns the record as it is afterwards, unless other writers kept coming between.
+    /// `timeout` is for each round trip.
     async fn write(
         &self,
         key: &str,
         change: Change,
         at: Instant,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Record>, BoxError> {
         let Shared { known, node, .. } = &*self.shared;
         for _ in 0..TRIES {
-            // Taken first, or news that overtakes the reading would look like a loss.
+            // Taken first, or an update that overtakes the reading would look like a loss.
             let remembered = known.record(key);
-            let (old, stored, now) = self.read(key, patience).await?;
+            let (old, stored, now) = self.read(key, timeout).await?;
             let (newest, is_lost) = match (remembered, stored) {
                 (Some((ours, clock)), stored)
                     if now < ours.expires
@@ -193,12 +193,12 @@ impl<S: Store> Worker<S> {
                 let (text, lifetime) =
                     (serde_json::to_string(&record)?, record::until(record.expires, now));
                 let replace = self.store.replace(key, old.as_deref(), &text, lifetime);
-                if !within(patience, replace).await? {
+                if !within(timeout, replace).await? {
                     continue;
                 }
             }
             if now < record.expires {
-                known.hear(key, record.clone(), now);
+                known.accept(key, record.clone(), now);
             }
             return Ok(Some(record));
         }

@@ -185,17 +185,17 @@ impl Breaker {
         let circuit = self.circuits.get(&entry);
         circuit.change(now, None, reporter, |_, member| member.withdraw());
         if answer.abandon() == Some(true) {
-            circuit.tell(self.fleet.as_ref(), Change::Released { lease: claim.lease }, reporter);
+            circuit.publish(self.fleet.as_ref(), Change::Released { lease: claim.lease }, reporter);
         }
     }
 
     /// The policy's own circuit goes first: a circuit that has caught up vouches for that one too.
     pub(super) fn catch_up(&self, circuit: Option<&Circuit>, now: Moment, reporter: Reporter<'_>) {
         let Some(fleet) = &self.fleet else { return };
-        let edition = fleet.edition();
+        let generation = fleet.generation();
         self.circuits.whole().catch_up(
             fleet,
-            edition,
+            generation,
             now,
             Reporter { operation: &OperationId::Whole, ..reporter },
         );
@@ -203,7 +203,7 @@ impl Breaker {
         if let Some(circuit) = circuit
             && circuit.holder.get().is_some()
         {
-            circuit.catch_up(fleet, edition, now, reporter);
+            circuit.catch_up(fleet, generation, now, reporter);
         }
     }
 }

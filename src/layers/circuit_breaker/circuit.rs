@@ -29,8 +29,8 @@ const ISOLATED: u64 = Moment::NEVER.bits() << TAG_BITS | OPEN;
 #[derive(Default)]
 pub struct Circuit {
     gate: AtomicU64,
-    /// The [edition](Fleet::edition) of the fleet's records that it has caught up with.
-    edition: AtomicU64,
+    /// The [generation](Fleet::generation) of the fleet's records that it has caught up with.
+    generation: AtomicU64,
     /// Set before the gate first admits a call.
     pub holder: OnceLock<Holder>,
     inner: Mutex<Inner>,
@@ -70,7 +70,7 @@ impl Circuit {
         fleet: Option<&Fleet>,
         now: Moment,
     ) -> Option<Result<Ticket, Duration>> {
-        if fleet.is_some_and(|fleet| fleet.edition() != self.edition.load(Acquire)) {
+        if fleet.is_some_and(|fleet| fleet.generation() != self.generation.load(Acquire)) {
             return None;
         }
         let gate = self.gate.load(Acquire);
@@ -128,7 +128,7 @@ impl Circuit {
             if let Some(change) =
                 member.news(before, health == Health::Neutral, machine, options, now)
             {
-                self.tell(breaker.fleet.as_ref(), change, reporter);
+                self.publish(breaker.fleet.as_ref(), change, reporter);
             }
             machine.pause(now)
         })
@@ -139,22 +139,22 @@ impl Circuit {
     }
 
     /// Called under the lock, so that the fleet hears of changes in their order.
-    pub fn tell(&self, fleet: Option<&Fleet>, change: Change, reporter: Reporter<'_>) {
+    pub fn publish(&self, fleet: Option<&Fleet>, change: Change, reporter: Reporter<'_>) {
         if let Some(fleet) = fleet {
-            fleet.tell(self.key(reporter), change);
+            fleet.publish(self.key(reporter), change);
         }
     }
 
-    /// Follows what the fleet has said, up to this `edition` at least.
-    pub fn catch_up(&self, fleet: &Fleet, edition: u64, now: Moment, reporter: Reporter<'_>) {
-        if self.edition.load(Acquire) != edition {
+    /// Follows what the fleet has said, up to this `generation` at least.
+    pub fn catch_up(&self, fleet: &Fleet, generation: u64, now: Moment, reporter: Reporter<'_>) {
+        if self.generation.load(Acquire) != generation {
             let key = self.key(reporter);
             self.change(now, None, reporter, |machine, member| {
                 if let Some(standing) = fleet.standing(&key) {
                     member.follow(standing, machine, now);
                 }
             });
-            self.edition.store(edition, Release);
+            self.generation.store(generation, Release);
         }
     }
 

@@ -133,7 +133,7 @@ impl Breaker {
             if tells_fleet {
                 let change =
                     if order == Order::Isolate { Change::Isolated } else { Change::Closed };
-                circuit.tell(self.fleet.as_ref(), change, reporter);
+                circuit.publish(self.fleet.as_ref(), change, reporter);
             }
         });
     }

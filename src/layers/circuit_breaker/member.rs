@@ -74,15 +74,15 @@ impl Member {
         }
     }
 
-    /// Only one call in `patience` claims, so that a crowd makes one round trip.
-    pub fn turn(&mut self, machine: &Machine, patience: Duration, now: Moment) -> ProbeTurn {
+    /// Only one call in `timeout` claims, so that a crowd makes one round trip.
+    pub fn turn(&mut self, machine: &Machine, timeout: Duration, now: Moment) -> ProbeTurn {
         match self.right {
             _ if !machine.awaits_probe(now) => ProbeTurn::Ours,
             ProbeRight::Needless => ProbeTurn::Ours,
             ProbeRight::Lease { until, .. } if now < until => ProbeTurn::Ours,
             ProbeRight::Ask(from) | ProbeRight::Claiming(from) if now < from => ProbeTurn::Wait,
             ProbeRight::Ask(_) | ProbeRight::Claiming(_) | ProbeRight::Lease { .. } => {
-                self.right = ProbeRight::Claiming(now + patience);
+                self.right = ProbeRight::Claiming(now + timeout);
                 ProbeTurn::Claim
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::QuotaHeaders;
-use crate::store::{Balance, Limit};
+use crate::store::{Limit, Remaining};
 
 fn seconds(time: Duration) -> u64 {
     time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
@@ -15,7 +15,7 @@ fn seconds(time: Duration) -> u64 {
 pub fn write(
     style: QuotaHeaders,
     limits: &[Limit],
-    mut balances: Vec<Balance>,
+    mut balances: Vec<Remaining>,
     refused: Option<(usize, Duration)>,
 ) -> HeaderMap {
     if let Some((balance, wait)) =
@@ -24,12 +24,12 @@ pub fn write(
         balance.reset = wait;
     }
     let all = || limits.iter().zip(&balances);
-    let list = |item: fn(&Limit, &Balance) -> String| {
+    let list = |item: fn(&Limit, &Remaining) -> String| {
         let items =
             all().map(|(limit, balance)| format!("\"{}\";{}", limit.name, item(limit, balance)));
         items.collect::<Vec<_>>().join(", ")
     };
-    let share = |(limit, balance): &(&Limit, &Balance)| {
+    let share = |(limit, balance): &(&Limit, &Remaining)| {
         f64::from(balance.remaining) / f64::from(limit.burst.unwrap_or(limit.most))
     };
     let tightest = match refused {

@@ -7,7 +7,7 @@ use super::queue::Queue;
 use super::server::{Sent, ServersWord};
 use super::shared::KnownSpent;
 use super::window::Window;
-use crate::store::{Balance, Limit};
+use crate::store::{Limit, Remaining};
 use crate::util::time::Moment;
 
 #[derive(Default)]
@@ -127,7 +127,7 @@ impl Ledger {
         }
     }
 
-    pub fn balances(&mut self, limits: &[Limit], now: Moment) -> Vec<Balance> {
+    pub fn balances(&mut self, limits: &[Limit], now: Moment) -> Vec<Remaining> {
         let balance = |(index, limit): (usize, &Limit)| {
             self.fits_in(index, limit, 0, now);
             let (size, taken) = match limit.burst {
@@ -140,7 +140,7 @@ impl Ledger {
             } else {
                 now
             };
-            Balance { remaining, reset: more_at.since(now) }
+            Remaining { remaining, reset: more_at.since(now) }
         };
         limits.iter().enumerate().map(balance).collect()
     }

@@ -15,7 +15,7 @@ use crate::engine::keyed::{Entry, Key};
 use crate::engine::{Invoker, Protocol, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::{Charge, Cost};
-use crate::store::Balance;
+use crate::store::Remaining;
 use crate::telemetry::{Metric, Warning, event};
 use crate::util::time::Moment;
 
@@ -260,7 +260,7 @@ impl RateLimiter {
     pub(super) fn write_headers(
         &self,
         passage: &mut Passage,
-        balances: Vec<Balance>,
+        balances: Vec<Remaining>,
         spent: Option<Spent>,
     ) {
         let limits = self.plans.of(passage.charge.plan);

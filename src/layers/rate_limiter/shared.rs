@@ -11,7 +11,7 @@ use super::{RateLimiter, Terms};
 use crate::engine::keyed::OVERFLOW;
 use crate::engine::{Invoker, StepContext};
 use crate::store::{
-    self, Action, Answer, Fleet, Holder, Limit, OnError, Permit, Posting, Statement,
+    self, Action, Answer, Fleet, Holder, Limit, OnError, Permit, StoreReply, StoreRequest,
 };
 use crate::util::time::Moment;
 
@@ -24,12 +24,12 @@ const MAY_CHANGE: Duration = Duration::from_secs(1);
 pub enum Asked {
     /// A plain limiter asks as every release does.
     Permit(Answer<Permit>),
-    Ledger(Answer<Statement>),
+    Ledger(Answer<StoreReply>),
 }
 
 impl Asked {
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Statement>> {
-        let statement = |is_granted, wait| Statement { is_granted, wait, ..Statement::default() };
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<StoreReply>> {
+        let statement = |is_granted, wait| StoreReply { is_granted, wait, ..StoreReply::default() };
         match self {
             Self::Ledger(answer) => answer.poll(cx),
             Self::Permit(answer) => answer.poll(cx).map(|permit| match permit? {
@@ -46,7 +46,7 @@ pub struct KnownSpent {
     cost: u32,
     heard: Moment,
     outages: u64,
-    statement: Statement,
+    statement: StoreReply,
 }
 
 impl KnownSpent {
@@ -56,7 +56,7 @@ impl KnownSpent {
         cost: u32,
         latest: Moment,
         now: Moment,
-    ) -> Option<Statement> {
+    ) -> Option<StoreReply> {
         let is_cost = limits.get(self.statement.tightest).is_some_and(|limit| limit.is_cost);
         let still_holds = !is_cost || (cost >= self.cost && now < self.heard + MAY_CHANGE);
         (Arc::ptr_eq(limits, &self.limits)
@@ -86,7 +86,8 @@ impl Booking {
     pub fn correct(&self, limits: &Arc<[Limit]>, (calls, cost): (i64, i64)) {
         if (calls, cost) != (0, 0) {
             let action = Action::Correct { at: self.at, calls, cost };
-            self.fleet.post(self.name.clone(), Posting { limits: limits.clone(), action });
+            self.fleet
+                .update_ledger(self.name.clone(), StoreRequest { limits: limits.clone(), action });
         }
     }
 }
@@ -125,7 +126,9 @@ impl RateLimiter {
         let (name, max_wait) = (passage.name.clone().unwrap_or_default(), latest.since(now));
         Ok(Stage::Asked(if self.options.needs_a_ledger() {
             let action = Action::Take { cost, max_wait };
-            Asked::Ledger(fleet.post(name, Posting { limits: limits.clone(), action }))
+            Asked::Ledger(
+                fleet.update_ledger(name, StoreRequest { limits: limits.clone(), action }),
+            )
         } else {
             let Limit { most: max_requests, window, burst, .. } = limits[0];
             Asked::Permit(
@@ -134,7 +137,7 @@ impl RateLimiter {
         }))
     }
 
-    fn refuse(&self, passage: &mut Passage, statement: Statement) -> Result<Stage, Spent> {
+    fn refuse(&self, passage: &mut Passage, statement: StoreReply) -> Result<Stage, Spent> {
         let spent = (statement.tightest, statement.wait);
         self.write_headers(passage, statement.balances, Some(spent));
         Err(spent)
@@ -142,7 +145,7 @@ impl RateLimiter {
 
     pub(super) fn obey<Set, Inv: Invoker>(
         &self,
-        statement: Option<Statement>,
+        statement: Option<StoreReply>,
         passage: &mut Passage,
         call: &mut StepContext<'_, Set, Inv>,
     ) -> Result<Stage, Spent> {
@@ -220,9 +223,9 @@ impl RateLimiter {
 
     pub(super) fn hold_in_store(&self, passage: &Passage, pause: Duration) {
         if let (Some(fleet), Some(name)) = (&self.fleet, &passage.name) {
-            fleet.post(
+            fleet.update_ledger(
                 name.clone(),
-                Posting { limits: self.plans.base.clone(), action: Action::Hold(pause) },
+                StoreRequest { limits: self.plans.base.clone(), action: Action::Hold(pause) },
             );
         }
     }

@@ -18,9 +18,9 @@ use server::{HEARTBEAT, SILENCE};
 use tokio::time::{Instant, timeout_at};
 
 use super::backend::{Backend, Reply};
-use super::key::Place;
-use super::patience::within;
-use super::{Action, Balance, Permit, Posting, Quota, Statement, Store, Watcher};
+use super::key::StoreKey;
+use super::timing::within;
+use super::{Action, Permit, Quota, Remaining, Store, StoreReply, StoreRequest, Watcher};
 use crate::errors::BoxError;
 use crate::options::canonical;
 
@@ -55,11 +55,11 @@ impl Redis {
         Self { routes, prefix, records, channel }
     }
 
-    fn key(&self, place: &str) -> String {
-        format!("{}:{place}", self.prefix)
+    fn key(&self, store_key: &str) -> String {
+        format!("{}:{store_key}", self.prefix)
     }
 
-    /// All `keys` are in one slot.
+    /// Runs a script by its hash, or sends it whole if the server lacks it. `keys` share one slot.
     async fn run<T: FromRedisValue>(
         &self,
         script: &Script,
@@ -79,8 +79,8 @@ impl Redis {
     async fn run_ledger_script(
         &self,
         key: &str,
-        Posting { limits, action }: Posting,
-    ) -> Result<Statement, BoxError> {
+        StoreRequest { limits, action }: StoreRequest,
+    ) -> Result<StoreReply, BoxError> {
         let action = match action {
             Action::Take { cost, max_wait } => ("take", cost, micros(max_wait), 1).to_redis_args(),
             Action::Correct { at, calls, cost } => ("correct", cost, at, calls).to_redis_args(),
@@ -90,19 +90,19 @@ impl Redis {
             let (name, burst) = (canonical(&limit.name), limit.burst.unwrap_or(0));
             (name, limit.most, micros(limit.window), burst, limit.is_cost)
         });
-        let (keys, limits) = ([self.key(&Place::Ledger(key).name())], Vec::from_iter(limits));
+        let (keys, limits) = ([self.key(&StoreKey::Ledger(key).name())], Vec::from_iter(limits));
         let (is_granted, wait, at, tightest, balances): (_, _, _, _, Vec<[u64; 2]>) =
             self.run(&script::LEDGER, &keys, (action, limits)).await?;
-        let balance = |[remaining, reset]: [u64; 2]| Balance {
+        let balance = |[remaining, reset]: [u64; 2]| Remaining {
             remaining: remaining.try_into().unwrap_or(u32::MAX),
             reset: Duration::from_micros(reset),
         };
         let (wait, balances) =
             (Duration::from_micros(wait), balances.into_iter().map(balance).collect());
-        Ok(Statement { is_granted, wait, at, tightest, balances })
+        Ok(StoreReply { is_granted, wait, at, tightest, balances })
     }
 
-    /// It goes page by page, so that the server can answer others in between.
+    /// Lists the records page by page, so that the server can answer others in between.
     async fn list(&self, watcher: &Watcher) -> Result<(), BoxError> {
         let (mut records, mut cursor) = (Vec::new(), String::from("0"));
         loop {
@@ -120,26 +120,28 @@ impl Redis {
 }
 
 impl Backend for Redis {
-    fn shard_of(&self, place: &str) -> u64 {
-        self.routes.primary(&self.key(place)).map_or(0, |server| Arc::as_ptr(&server).addr() as u64)
+    fn shard_of(&self, store_key: &str) -> u64 {
+        self.routes
+            .primary(&self.key(store_key))
+            .map_or(0, |server| Arc::as_ptr(&server).addr() as u64)
     }
 
-    fn check<'a>(&'a self, place: &'a str) -> Reply<'a, ()> {
+    fn check<'a>(&'a self, store_key: &'a str) -> Reply<'a, ()> {
         // The braces put it in the slot of that key.
-        let key = self.key(place);
+        let key = self.key(store_key);
         let tag = if key == self.records[0] { "circuits" } else { &key };
         let keys = [self.key(&format!("health:{{{tag}}}"))];
         Box::pin(async move { self.run(&script::HEALTH, &keys, None::<u8>).await })
     }
 
-    fn update_ledger<'a>(&'a self, key: &'a str, request: Posting) -> Reply<'a, Statement> {
+    fn update_ledger<'a>(&'a self, key: &'a str, request: StoreRequest) -> Reply<'a, StoreReply> {
         Box::pin(self.run_ledger_script(key, request))
     }
 }
 
 impl Store for Redis {
     async fn take_permit(&self, key: &str, quota: Quota) -> Result<Permit, BoxError> {
-        let keys = [self.key(&Place::of_quota(key, &quota).name())];
+        let keys = [self.key(&StoreKey::of_quota(key, &quota).name())];
         let script = if quota.burst.is_some() { &script::BUCKET } else { &script::WINDOW };
         let terms = (quota.max_requests, micros(quota.window), micros(quota.max_wait), quota.burst);
         let (is_granted, micros) = self.run(script, &keys, terms).await?;
@@ -166,8 +168,9 @@ impl Store for Redis {
     /// It listens to the server that has the records, and ends when another takes its place.
     async fn watch(&self, watcher: &Watcher) -> Result<Infallible, BoxError> {
         self.routes.start().await?;
-        let keeper = || self.routes.primary(&self.records[0]).ok_or("no server has the records");
-        let server = keeper()?;
+        let records_server =
+            || self.routes.primary(&self.records[0]).ok_or("no server has the records");
+        let server = records_server()?;
         within(SILENCE, server.send(&redis::cmd("PING"))).await?;
         let has_reconnected = server.notice_reconnection();
         let (mut subscription, mut messages) = within(SILENCE, server.subscriber()).await?.split();
@@ -186,7 +189,7 @@ impl Store for Redis {
             }
             if Instant::now() >= next_beat {
                 within(SILENCE, subscription.ping::<redis::Value>()).await?;
-                if !Arc::ptr_eq(&server, &keeper()?) || has_reconnected() {
+                if !Arc::ptr_eq(&server, &records_server()?) || has_reconnected() {
                     return Err("the records may be on another server now".into());
                 }
                 next_beat = Instant::now() + HEARTBEAT;

@@ -25,7 +25,7 @@ pub struct Nodes {
 pub struct Sentinel {
     /// What the Sentinels call the primary.
     pub name: String,
-    /// How to connect to that, but for its address.
+    /// How to connect to the primary, apart from its address.
     pub primary: ConnectionInfo,
 }
 

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::nodes::Nodes;
 use super::server::{HEARTBEAT, SILENCE, Server};
 use crate::errors::BoxError;
-use crate::store::patience::within;
+use crate::store::timing::within;
 
 /// How long one node has to say where the keys are, before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -25,19 +25,19 @@ const ALL_SLOTS: RangeInclusive<u16> = 0..=16_383;
 
 pub struct Routes {
     nodes: Nodes,
-    /// Those of the URL.
+    /// The servers that the URL names.
     seeds: Vec<Arc<Server>>,
-    /// Those that others have named, by their address. Each stays while the map has it.
+    /// The servers that discovery has found, by address. Each stays while the map has it.
     found: Mutex<HashMap<String, Arc<Server>>>,
     map: ArcSwapOption<Map>,
     /// Which node is asked first: the last that answered, or after a failure the next.
-    informant: AtomicUsize,
+    discovery_node: AtomicUsize,
     has_failed: AtomicBool,
 }
 
 #[derive(Default)]
 struct Map {
-    /// In the order of their slots.
+    /// The primaries, in the order of their slots.
     primaries: Vec<(RangeInclusive<u16>, Arc<Server>)>,
     /// All nodes of a Cluster, its replicas too.
     members: Vec<Arc<Server>>,
@@ -52,8 +52,8 @@ impl Map {
 impl Routes {
     pub fn new(nodes: Nodes) -> Arc<Self> {
         let seeds = nodes.seeds.iter().map(|seed| Server::new(seed.clone()).into()).collect();
-        let (found, map, informant, has_failed) = Default::default();
-        Arc::new(Self { nodes, seeds, found, map, informant, has_failed })
+        let (found, map, discovery_node, has_failed) = Default::default();
+        Arc::new(Self { nodes, seeds, found, map, discovery_node, has_failed })
     }
 
     /// Finds the servers if they are not yet known, and from then on follows them.
@@ -71,8 +71,8 @@ impl Routes {
             let Some(map) = self.map.load_full() else { continue };
             let is_troubled = self.has_failed.swap(false, Relaxed)
                 || map.primaries.iter().any(|(_, primary)| primary.is_down());
-            // The last one may be cut off from the others, and not know of a failover.
-            self.informant.fetch_add(is_troubled.into(), Relaxed);
+            // The node that answered last may be cut off, and not know of a failover.
+            self.discovery_node.fetch_add(is_troubled.into(), Relaxed);
             if (is_troubled || self.nodes.sentinel.is_some() || !map.members.is_empty())
                 && let Err(error) = self.discover().await
             {
@@ -84,7 +84,7 @@ impl Routes {
     async fn discover(&self) -> Result<(), BoxError> {
         let members = self.map.load().as_ref().map(|map| map.members.clone()).unwrap_or_default();
         let informants = [&self.seeds[..], &members].concat();
-        let first = self.informant.load(Relaxed);
+        let first = self.discovery_node.load(Relaxed);
         let mut turns: Vec<_> = (0..informants.len()).collect();
         turns.rotate_left(first % informants.len().max(1));
         turns.sort_by_key(|index| informants[*index].is_down());
@@ -97,7 +97,7 @@ impl Routes {
         while let Some((index, answer)) = answers.next().await {
             match answer {
                 Ok(map) => {
-                    self.informant.store(index, Relaxed);
+                    self.discovery_node.store(index, Relaxed);
                     self.map.store(Some(map.into()));
                     self.found.lock().retain(|_, server| Arc::strong_count(server) > 1);
                     return Ok(());
@@ -108,22 +108,22 @@ impl Routes {
         Err(last_error)
     }
 
-    async fn ask(&self, informant: &Arc<Server>) -> Result<Map, BoxError> {
+    async fn ask(&self, discovery_node: &Arc<Server>) -> Result<Map, BoxError> {
         if let Some(sentinel) = &self.nodes.sentinel {
-            let mut question = redis::cmd("SENTINEL");
-            question.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.name);
+            let mut query = redis::cmd("SENTINEL");
+            query.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.name);
             let address: Option<(String, u16)> =
-                FromRedisValue::from_redis_value(informant.send(&question).await?)?;
+                FromRedisValue::from_redis_value(discovery_node.send(&query).await?)?;
             let unknown = || format!("the Sentinel knows no primary named {:?}", sentinel.name);
             let (host, port) = address.ok_or_else(unknown)?;
             return Ok(Map::of_one(self.find(&sentinel.primary, &host, port)));
         }
-        match informant.send(redis::cmd("CLUSTER").arg("SLOTS")).await {
-            Ok(slots) => self.read_slots(slots, &informant.info),
-            // It is no Cluster, or may not say.
+        match discovery_node.send(redis::cmd("CLUSTER").arg("SLOTS")).await {
+            Ok(slots) => self.read_slots(slots, &discovery_node.info),
+            // The server is no Cluster, or our user may not ask it.
             Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => {
                 let is_cluster = self.map.load().as_ref().is_some_and(|it| !it.members.is_empty());
-                if is_cluster { Err(error.into()) } else { Ok(Map::of_one(informant.clone())) }
+                if is_cluster { Err(error.into()) } else { Ok(Map::of_one(discovery_node.clone())) }
             }
             Err(error) => Err(error.into()),
         }

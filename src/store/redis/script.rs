@@ -34,7 +34,7 @@ impl Script {
         command("EVALSHA", &self.hash, keys, arguments)
     }
 
-    /// The server then knows its hash.
+    /// Sends the script's source, after which the server knows it by its hash.
     pub fn whole(&self, keys: &[String], arguments: &impl ToRedisArgs) -> Cmd {
         command("EVAL", self.source, keys, arguments)
     }

@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use crate::errors::BoxError;
-use crate::store::patience::{Backoff, within};
+use crate::store::timing::{Backoff, within};
 
 /// How often a connection is checked, and how long it may take to answer or to be made.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ impl Server {
         self.send_all(|mut up| async move { up.req_packed_command(command).await }).await
     }
 
-    /// The same, for a key that is on its way to this node of a Cluster.
+    /// Sends a command for a key that a Cluster is moving to this node.
     pub async fn send_asking(&self, command: &Cmd) -> RedisResult<Value> {
         let mut both = redis::pipe();
         both.cmd("ASKING").add_command(command.clone());
@@ -86,13 +86,13 @@ impl Server {
         std::io::Error::other(format!("no connection to {}: {why}", self.info.addr())).into()
     }
 
-    /// Gives a test of whether the connection has been lost since now.
+    /// Returns a function that tells whether the connection has been lost since this call.
     pub fn notice_reconnection(&self) -> impl Fn() -> bool + use<> {
         let states = self.state.subscribe();
         move || states.has_changed().unwrap_or(true)
     }
 
-    /// A further connection, to listen on.
+    /// Opens a further connection, to listen on.
     pub async fn subscriber(&self) -> RedisResult<PubSub> {
         Client::open(self.info.clone())?.get_async_pubsub().await
     }

@@ -6,30 +6,30 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::errors::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("no answer within {0:?}")]
-pub struct Late(Duration);
+pub struct TimedOut(Duration);
 
 /// Gives `work` this much of the time in which our own process runs.
 ///
 /// The wait is made in parts. A pause of the process, however long, uses up only one of them.
 pub async fn within<T, E: Into<BoxError>>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, BoxError> {
     const PARTS: u32 = 4;
 
     let mut work = pin!(work);
     for _ in 0..PARTS {
-        if let Ok(result) = timeout(patience / PARTS, &mut work).await {
+        if let Ok(result) = tokio::time::timeout(timeout / PARTS, &mut work).await {
             return result.map_err(Into::into);
         }
     }
-    Err(Late(patience).into())
+    Err(TimedOut(timeout).into())
 }
 
 /// Waits that double from 50 ms to 1 s, with jitter, so that a fleet does not come back as one.
@@ -82,7 +82,7 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     #[tokio::test(start_paused = true)]
-    async fn a_pause_of_the_process_uses_up_only_a_part_of_the_patience() {
+    async fn a_pause_of_the_process_uses_up_only_a_part_of_the_timeout() {
         let (answer, answered) = tokio::sync::oneshot::channel();
         let waiting = tokio::spawn(within(40 * MS, answered));
         tokio::task::yield_now().await;
@@ -92,7 +92,7 @@ mod tests {
         waiting.await.unwrap().unwrap();
 
         let (started, never) = (Instant::now(), std::future::pending::<Result<(), BoxError>>());
-        assert!(within(40 * MS, never).await.unwrap_err().is::<Late>());
+        assert!(within(40 * MS, never).await.unwrap_err().is::<TimedOut>());
         assert_eq!(started.elapsed(), 40 * MS);
     }
 
