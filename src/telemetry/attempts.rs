@@ -42,7 +42,7 @@ pub static FAILURES: [Metric; 5] = {
 };
 
 impl AttemptEnd {
-    /// Its place in [`TYPES`].
+    /// Returns its index in [`TYPES`].
     #[inline]
     fn index(&self) -> usize {
         match self {
@@ -64,7 +64,7 @@ impl AttemptEnd {
 }
 
 impl Reporter<'_> {
-    /// Made only if somebody listens, as the call's [span](Self::span) is.
+    /// Makes an attempt's span only if somebody listens, as with the call's [span](Self::span).
     #[inline]
     pub fn attempt_span(number: u32, endpoint: Option<&Endpoint>) -> Option<Box<Span>> {
         #[cold]
@@ -80,10 +80,10 @@ impl Reporter<'_> {
     }
 
     pub fn time_attempt(self, end: &AttemptEnd, took: Duration, now: Moment) {
-        self.meters().at(now, |panel| {
-            panel.time(&DURATIONS[end.index()], took);
+        self.meters().at(now, |meters| {
+            meters.time(&DURATIONS[end.index()], took);
             if let Some(failures) = FAILURES.get(end.index()) {
-                panel.count(failures);
+                meters.count(failures);
             }
         });
     }

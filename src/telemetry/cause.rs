@@ -36,10 +36,10 @@ pub enum Cause {
     Io(io::ErrorKind),
     /// One of the policy's own timeouts, with this limit.
     NoAnswer(Duration),
-    /// The same, when the dependency is not to blame.
+    /// One of the policy's own timeouts, for which the dependency is not to blame.
     OutOfTime(Duration),
     Nested(Kind),
-    /// What a classifier has called it.
+    /// The cause that a classifier has given.
     Code(Box<str>),
     /// An error of which only the type is known.
     Type(&'static str),
@@ -58,7 +58,7 @@ impl Cause {
         if let Some(status) = fault.status {
             return Self::Status(status);
         }
-        let io = fault.io_errors().map(io::Error::kind).filter(is_telling).last();
+        let io = fault.io_errors().map(io::Error::kind).filter(is_informative).last();
         let code = fault.cause.filter(|cause| is_a_code(cause));
         #[cfg(any(feature = "hyper", feature = "reqwest"))]
         let of_client = of_client(fault);
@@ -93,7 +93,7 @@ impl Cause {
 }
 
 /// TLS libraries report every failure as invalid data, and a failed look-up has no public kind.
-fn is_telling(kind: &io::ErrorKind) -> bool {
+fn is_informative(kind: &io::ErrorKind) -> bool {
     *kind == io::ErrorKind::TimedOut
         || Cause::Io(*kind).kind() == FaultKind::Connection
         || matches!(

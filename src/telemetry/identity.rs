@@ -13,7 +13,7 @@ pub struct Identity {
     sides: AtomicU32,
 }
 
-/// What a policy says only once.
+/// The warnings that a policy logs only once.
 #[derive(Clone, Copy)]
 pub enum Warning {
     Undefined,
@@ -66,7 +66,7 @@ impl Identity {
         self.operations.whole().is_standalone()
     }
 
-    /// True the first time that it is asked about this warning.
+    /// Returns true only the first time that it is called with this warning.
     pub fn first_time(&self, warning: Warning) -> bool {
         let bit = 1 << warning as u32;
         self.warned.load(Relaxed) & bit == 0 && self.warned.fetch_or(bit, Relaxed) & bit == 0

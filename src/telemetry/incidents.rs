@@ -17,7 +17,7 @@ const JUST_NOW: Duration = Duration::from_secs(1);
 
 /// The faults of one cause at one operation.
 #[derive(Clone)]
-pub struct Run {
+pub struct FaultRun {
     pub origin: Origin,
     pub cause: Cause,
     pub count: u64,
@@ -36,9 +36,9 @@ pub struct Break {
 
 #[derive(Clone, Default)]
 pub struct Incidents {
-    /// Newest first. The one that has been quiet for longest makes room.
-    pub faults: Vec<Run>,
-    /// Oldest first. The oldest makes room, and its circuit no longer says since when.
+    /// The newest comes first. When the list is full, the one that has been quiet longest is dropped.
+    pub faults: Vec<FaultRun>,
+    /// The oldest comes first. When the list is full it is dropped, and its circuit loses `since_ms`.
     pub breaks: Vec<Break>,
 }
 
@@ -46,16 +46,19 @@ impl Incidents {
     pub fn fault(&mut self, origin: &Origin, cause: Cause, now: Moment) {
         let known = self.faults.iter().position(|run| run.cause == cause && run.origin == *origin);
         let run = match known.map(|at| self.faults.remove(at)) {
-            Some(run) if now < run.last + QUIET => Run { count: run.count + 1, last: now, ..run },
-            _ => Run { origin: origin.clone(), cause, count: 1, first: now, last: now },
+            Some(run) if now < run.last + QUIET => {
+                FaultRun { count: run.count + 1, last: now, ..run }
+            }
+            _ => FaultRun { origin: origin.clone(), cause, count: 1, first: now, last: now },
         };
         self.faults.truncate(MOST_FAULTS - 1);
         self.faults.insert(0, run);
     }
 
-    /// A `cause` is news only if no attempt has just failed: it is a slow call, or a broken body.
+    /// Records that a circuit has opened. `cause` is listed as a fault only if no attempt has just
+    /// failed, as with a slow call or a broken body.
     pub fn broke(&mut self, origin: &Origin, cause: Option<Cause>, onset: Moment, now: Moment) {
-        let explains = |run: &Run| {
+        let explains = |run: &FaultRun| {
             now < run.last + JUST_NOW && (run.origin == *origin || origin.operation().is_none())
         };
         if let Some(cause) = cause

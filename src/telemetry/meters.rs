@@ -24,7 +24,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// The counters that a policy may come to use. They begin at 0 with an operation's first call,
 /// because Prometheus sees no rise in a series that first appears after a burst.
-pub type Roster = Arc<Mutex<Vec<&'static Metric>>>;
+pub type InitialCounters = Arc<Mutex<Vec<&'static Metric>>>;
 
 /// Tells recorders apart, which have no identity of their own, by their address.
 pub type RecorderId = usize;
@@ -39,54 +39,69 @@ pub fn is_recording() -> bool {
     metrics::with_recorder(|recorder| !std::ptr::eq(vtable(recorder), vtable(&NoopRecorder)))
 }
 
-struct Kept {
+struct Handles {
     renew_at: Moment,
     keep_alive_at: Moment,
     series: [OnceLock<Box<Series>>; MOST_KEPT],
 }
 
-type OfRecorder = (RecorderId, RwLock<Kept>);
+type RecorderHandles = (RecorderId, RwLock<Handles>);
 
 pub struct Meters {
     /// How many of the circuits with these labels are in each state.
-    pub(super) census: Arc<Mutex<[u32; 4]>>,
+    pub(super) circuits_by_state: Arc<Mutex<[u32; 4]>>,
     labels: [Label; 2],
-    roster: Roster,
+    initial_counters: InitialCounters,
     /// A set for each recorder seen: the global one, and perhaps local ones.
-    kept: [OnceLock<Box<OfRecorder>>; 3],
+    kept: [OnceLock<Box<RecorderHandles>>; 3],
 }
 
 /// The meters of one operation in the recorder that is current.
-pub struct Panel<'a> {
+pub struct RecorderMeters<'a> {
     labels: &'a [Label],
-    kept: &'a Kept,
+    kept: &'a Handles,
     recorder: &'a dyn Recorder,
 }
 
 impl Meters {
-    pub fn new(origin: &Origin, roster: Roster) -> Self {
-        Self::labelled(origin.policy(), "operation", origin.operation().unwrap_or_default(), roster)
+    pub fn new(origin: &Origin, initial_counters: InitialCounters) -> Self {
+        Self::labelled(
+            origin.policy(),
+            "operation",
+            origin.operation().unwrap_or_default(),
+            initial_counters,
+        )
     }
 
-    /// They have the label `key` in place of `operation`.
-    pub fn labelled(policy: &str, key: &'static str, value: &str, roster: Roster) -> Self {
+    /// Makes meters that have the label `key` in place of `operation`.
+    pub fn labelled(
+        policy: &str,
+        key: &'static str,
+        value: &str,
+        initial_counters: InitialCounters,
+    ) -> Self {
         let labels = [Label::new("policy", policy.to_owned()), Label::new(key, value.to_owned())];
-        Self { labels, roster, census: Arc::default(), kept: Default::default() }
+        Self {
+            labels,
+            initial_counters,
+            circuits_by_state: Arc::default(),
+            kept: Default::default(),
+        }
     }
 
-    pub fn with<R>(&self, work: impl FnOnce(Panel<'_>) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(RecorderMeters<'_>) -> R) -> R {
         self.at(Moment::now(), work)
     }
 
-    /// The same, for a caller who has read the clock.
+    /// Like [`with`](Self::with), for a caller who has read the clock already.
     #[inline(never)]
-    pub fn at<R>(&self, now: Moment, work: impl FnOnce(Panel<'_>) -> R) -> R {
+    pub fn at<R>(&self, now: Moment, work: impl FnOnce(RecorderMeters<'_>) -> R) -> R {
         metrics::with_recorder(|recorder| {
             let id = id_of(recorder);
             let fresh = || {
                 let series = [const { OnceLock::new() }; MOST_KEPT];
                 let (renew_at, keep_alive_at) = Default::default();
-                Box::new((id, RwLock::new(Kept { renew_at, keep_alive_at, series })))
+                Box::new((id, RwLock::new(Handles { renew_at, keep_alive_at, series })))
             };
             let unkept;
             let lock = match self.kept.iter().map(|it| it.get_or_init(fresh)).find(|it| it.0 == id)
@@ -102,17 +117,17 @@ impl Meters {
                 drop(kept);
                 kept = self.renew(lock.write(), now, recorder);
             }
-            work(Panel { labels: &self.labels, kept: &kept, recorder })
+            work(RecorderMeters { labels: &self.labels, kept: &kept, recorder })
         })
     }
 
     #[cold]
     fn renew<'a>(
         &self,
-        mut kept: RwLockWriteGuard<'a, Kept>,
+        mut kept: RwLockWriteGuard<'a, Handles>,
         now: Moment,
         recorder: &dyn Recorder,
-    ) -> RwLockReadGuard<'a, Kept> {
+    ) -> RwLockReadGuard<'a, Handles> {
         // Another thread may have been first.
         if now >= kept.renew_at {
             kept.renew_at = now + RENEWAL;
@@ -127,9 +142,9 @@ impl Meters {
                 }
             }
             // A reload may have added counters. Those that exist already are left alone.
-            let panel = Panel { labels: &self.labels, kept: &kept, recorder };
-            for counter in self.roster.lock().iter() {
-                panel.with_series(counter, Handle::counter, |_| {});
+            let meters = RecorderMeters { labels: &self.labels, kept: &kept, recorder };
+            for counter in self.initial_counters.lock().iter() {
+                meters.with_series(counter, Handle::counter, |_| {});
             }
         }
         RwLockWriteGuard::downgrade(kept)
@@ -140,7 +155,7 @@ fn id_of(recorder: &dyn Recorder) -> RecorderId {
     std::ptr::from_ref(recorder).addr()
 }
 
-impl Panel<'_> {
+impl RecorderMeters<'_> {
     pub fn recorder(&self) -> RecorderId {
         id_of(self.recorder)
     }

@@ -18,7 +18,7 @@ pub use attempts::AttemptEnd;
 pub use cause::{Cause, FaultKind};
 pub use hooks::{Event, Hook, Hooks};
 pub use identity::{Identity, Side, Warning};
-pub use meters::{Meters, Roster, is_recording};
+pub use meters::{InitialCounters, Meters, is_recording};
 pub use operations::{OperationId, OperationName, Operations, TABLE_SIZE};
 pub(crate) use reporter::event;
 pub use reporter::{Counted, Reporter, counters};

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
-use super::meters::{Meters, Roster};
+use super::meters::{InitialCounters, Meters};
 use super::{Ending, Metric, attempts, counters};
 use crate::errors::Origin;
 use crate::util::sync::Mutex;
@@ -49,7 +49,7 @@ pub enum OperationId {
     #[default]
     Whole,
     Listed(usize),
-    /// One that came after the list was full. Metrics call it `other`.
+    /// An operation that came after the list was full. Metrics call it `other`.
     Unlisted(Origin),
 }
 
@@ -59,8 +59,8 @@ struct Operation {
 }
 
 impl Operation {
-    fn new(origin: Origin, roster: &Roster) -> Self {
-        Self { meters: Meters::new(&origin, roster.clone()), origin }
+    fn new(origin: Origin, initial_counters: &InitialCounters) -> Self {
+        Self { meters: Meters::new(&origin, initial_counters.clone()), origin }
     }
 }
 
@@ -83,7 +83,7 @@ struct Alias(Box<str>, Box<str>, usize);
 pub struct Operations {
     whole: Operation,
     other: Meters,
-    roster: Roster,
+    initial_counters: InitialCounters,
     table: Table<Operation>,
     aliases: Table<Alias>,
     listed: Mutex<usize>,
@@ -91,22 +91,22 @@ pub struct Operations {
 
 impl Operations {
     pub(super) fn new(whole: Origin) -> Self {
-        let roster = Roster::default();
+        let initial_counters = InitialCounters::default();
         Self {
-            other: Meters::new(&whole.with_operation("other"), roster.clone()),
-            whole: Operation::new(whole, &roster),
-            roster,
+            other: Meters::new(&whole.with_operation("other"), initial_counters.clone()),
+            whole: Operation::new(whole, &initial_counters),
+            initial_counters,
             table: Table(OnceLock::new()),
             aliases: Table(OnceLock::new()),
             listed: Mutex::default(),
         }
     }
 
-    /// Has these counters, and those of every policy, begin at 0.
+    /// Makes these counters, and those that every policy has, begin at 0.
     pub fn expect(&self, of_strategies: &[&'static Metric]) {
         let outcomes = Ending::ALL.iter().map(|ending| ending.metric());
         let of_all = outcomes.chain(&attempts::FAILURES).chain([&counters::TIMEOUTS]);
-        *self.roster.lock() = of_all.chain(of_strategies.iter().copied()).collect();
+        *self.initial_counters.lock() = of_all.chain(of_strategies.iter().copied()).collect();
     }
 
     pub fn whole(&self) -> &Origin {
@@ -122,7 +122,7 @@ impl Operations {
         if name.0.is_empty() { OperationId::Whole } else { self.search(&name.0, MOST_LISTED) }
     }
 
-    /// The same for a name that any caller can make up. Those get only half of the list, and the
+    /// Finds a name that any caller can make up. Such names get only half of the list, and the
     /// rest is kept for names that have [proved](Self::prove) to be real.
     pub fn find_unproven(&self, name: &OperationName) -> OperationId {
         if name.0.is_empty() { OperationId::Whole } else { self.search(&name.0, MOST_LISTED / 2) }
@@ -165,7 +165,7 @@ impl Operations {
             if slot.get().is_none() {
                 let mut listed = self.listed.lock();
                 if *listed < most {
-                    let operation = Box::new(Operation::new(origin(), &self.roster));
+                    let operation = Box::new(Operation::new(origin(), &self.initial_counters));
                     *listed += usize::from(slot.set(operation).is_ok());
                 }
             }
@@ -205,8 +205,11 @@ impl Operations {
     }
 
     /// How many of the circuits with this operation's label are in each state.
-    pub fn census(&self, id: &OperationId) -> &std::sync::Arc<parking_lot::Mutex<[u32; 4]>> {
-        &self.meters(id).census
+    pub fn circuits_by_state(
+        &self,
+        id: &OperationId,
+    ) -> &std::sync::Arc<parking_lot::Mutex<[u32; 4]>> {
+        &self.meters(id).circuits_by_state
     }
 
     /// The names of the listed operations, sorted.

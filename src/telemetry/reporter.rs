@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::field::Empty;
 use tracing::{Level, Span};
 
-use super::meters::{Meters, Panel, is_recording};
+use super::meters::{Meters, RecorderMeters, is_recording};
 use super::{
     Cause, Ending, Event, FaultKind, Hook, Hooks, Identity, Metric, OperationId, Refusals, Warning,
 };
@@ -63,7 +63,7 @@ impl<'a> Reporter<'a> {
         self.identity.operations.meters(self.operation)
     }
 
-    /// Boxed, and made only if somebody listens: even a disabled span is large and slow to drop.
+    /// Makes the call's span only if somebody listens: even a disabled one is large and slow to drop.
     #[inline]
     pub fn span(self) -> Option<Box<Span>> {
         let open = || {
@@ -96,29 +96,29 @@ impl<'a> Reporter<'a> {
 
         self.identity.traffic.record(ending, now.since(started), now);
         if is_recording() {
-            self.meters().at(now, |panel| {
-                panel.count(ending.metric());
-                panel.time(&DURATIONS, now.since(started));
+            self.meters().at(now, |meters| {
+                meters.count(ending.metric());
+                meters.time(&DURATIONS, now.since(started));
             });
         }
     }
 
     pub fn count(self, counter: &'static Metric) {
         if is_recording() {
-            self.meters().with(|panel| panel.count(counter));
+            self.meters().with(|meters| meters.count(counter));
         }
     }
 
     pub fn set(self, gauge: &'static Metric, value: u32) {
-        self.meters().with(|panel| panel.set(gauge, value.into()));
+        self.meters().with(|meters| meters.set(gauge, value.into()));
     }
 
     /// Adds this call to a gauge, until [`count_out`](Self::count_out).
     #[inline]
     pub fn count_in(self, gauge: &'static Metric, now: Moment) -> Counted {
-        let count_in = |panel: Panel<'_>| {
-            panel.add(gauge, 1);
-            panel.recorder() as u64
+        let count_in = |meters: RecorderMeters<'_>| {
+            meters.add(gauge, 1);
+            meters.recorder() as u64
         };
         Counted(if is_recording() { self.meters().at(now, count_in) } else { 0 })
     }
@@ -129,9 +129,9 @@ impl<'a> Reporter<'a> {
             return;
         }
         // The time is of no use here: a renewal carries the level over whenever it comes.
-        self.meters().at(Moment::default(), |panel| {
-            if panel.recorder() as u64 == counted.0 {
-                panel.add(gauge, -1);
+        self.meters().at(Moment::default(), |meters| {
+            if meters.recorder() as u64 == counted.0 {
+                meters.add(gauge, -1);
             }
         });
     }
@@ -145,18 +145,19 @@ impl<'a> Reporter<'a> {
         duration: Option<Duration>,
     ) {
         let event = Event { origin: self.origin(), fault, attempt, duration };
-        self.identity.traffic.hear(hook, &event);
+        self.identity.traffic.record_event(hook, &event);
         self.hooks.run(hook, &event);
     }
 
-    /// Tells the snapshot of an attempt that has failed. `cause` runs only if somebody looks.
+    /// Records a failed attempt for the snapshot. `cause` runs only if snapshots are taken.
     pub fn attempt_failed(self, cause: impl FnOnce() -> Cause) {
         if self.identity.traffic.is_kept() {
             self.identity.traffic.fault(self.origin(), cause(), true);
         }
     }
 
-    /// Tells the snapshot of one of the policy's own timeouts, once it is known whom that blames.
+    /// Records one of the policy's own timeouts for the snapshot. `blames` is whether it counts
+    /// against the dependency.
     pub fn ran_out(self, limit: Duration, blames: bool) {
         let cause = if blames { Cause::NoAnswer(limit) } else { Cause::OutOfTime(limit) };
         self.identity.traffic.fault(self.origin(), cause, blames);
@@ -183,7 +184,8 @@ impl<'a> Reporter<'a> {
         event!(debug, self, ?refusal, "rejected");
     }
 
-    /// Tells the snapshot of a refusal. `circuit` picks the count for one that is a circuit's.
+    /// Records a refusal for the snapshot. `circuit` picks the count for an open circuit, which may
+    /// be the breaker's or an endpoint's.
     pub fn tally_refusal(self, refusal: Refusal, circuit: fn(&mut Refusals) -> &mut u64) {
         let set_up_wrongly = |words| self.attempt_failed(|| Cause::Other(FaultKind::Error, words));
         let pick: fn(&mut Refusals) -> &mut u64 = match refusal {

@@ -13,7 +13,7 @@ static METADATA: Metadata<'static> = Metadata::new("tower_policy", Level::INFO, 
 pub struct Metric {
     name: &'static str,
     help: &'static str,
-    /// A label beside `policy` and `operation`.
+    /// A further label, beside `policy` and `operation`.
     label: Option<(&'static str, &'static str)>,
     /// Where each operation keeps its series. Metrics are numbered as they are first used.
     index: OnceLock<usize>,

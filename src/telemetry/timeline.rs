@@ -13,7 +13,7 @@ use crate::util::time::Latencies;
 
 const MINUTE: u64 = 60;
 const PERIOD: u64 = 10;
-/// With the one that is under way, they cover a full 15 minutes.
+/// The period that is under way is one of these, so that they cover a full 15 minutes.
 const PERIODS: u64 = 91;
 const PERIODS_IN_A_MINUTE: usize = (MINUTE / PERIOD) as usize;
 
@@ -48,7 +48,7 @@ pub struct Timeline {
     current_latencies: Latencies,
     seconds: VecDeque<Span>,
     periods: VecDeque<Span>,
-    /// Those of the newest periods, with their starts.
+    /// The latencies of the newest periods, each with its period's start.
     period_latencies: VecDeque<(u64, Latencies)>,
     troubled_since: Option<u64>,
 }
@@ -85,7 +85,7 @@ impl Timeline {
     pub fn finish(mut self, now: u64) -> Finished {
         self.at(now);
         self.end_second();
-        self.judge();
+        self.update_trouble();
         Finished(self)
     }
 
@@ -106,7 +106,7 @@ impl Timeline {
         let second = Span { start, tally, quantiles: quantiles(&latencies) };
         push(&mut self.seconds, second, MINUTE as usize + 1);
         self.add_to_period(second, &latencies);
-        self.judge();
+        self.update_trouble();
     }
 
     fn add_to_period(&mut self, second: Span, latencies: &Latencies) {
@@ -124,7 +124,7 @@ impl Timeline {
         }
     }
 
-    fn judge(&mut self) {
+    fn update_trouble(&mut self) {
         self.troubled_since = if self.total(MINUTE).is_troubled() {
             let went_wrong =
                 |second: &&Span| second.tally.is_troubled() || second.tally.is_mostly_lost();
@@ -135,7 +135,7 @@ impl Timeline {
         };
     }
 
-    /// So many seconds, up to and with the current one.
+    /// Returns the last `seconds` seconds, including the current one.
     fn last(&self, seconds: u64) -> impl Iterator<Item = &Span> {
         self.seconds.iter().filter(move |second| second.start + seconds > self.current.start)
     }
@@ -168,7 +168,7 @@ impl Finished {
         self.0.periods.iter().copied().filter(is_recent)
     }
 
-    /// Its quantiles are those of the periods that lie wholly within it.
+    /// Sums up the last minute. The quantiles are those of the periods that lie wholly within it.
     pub fn last_minute(&self) -> Span {
         let start = (self.0.current.start + 1).saturating_sub(MINUTE);
         let mut all = Latencies::default();

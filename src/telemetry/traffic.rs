@@ -1,4 +1,4 @@
-//! What a policy's calls have lately come to. It costs nothing until somebody asks for it.
+//! The results of a policy's recent calls. Nothing is recorded until the first snapshot.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -63,8 +63,8 @@ impl Traffic {
         });
     }
 
-    /// Takes note of what hooks are told.
-    pub(super) fn hear(&self, hook: Hook, event: &Event<'_>) {
+    /// Records a hook's event for the snapshot.
+    pub(super) fn record_event(&self, hook: Hook, event: &Event<'_>) {
         match hook {
             Hook::Retry => self.count(|tally| tally.retries += 1),
             Hook::Timeout => self.count(|tally| tally.timeouts += 1),
@@ -90,7 +90,7 @@ impl Traffic {
         }
     }
 
-    /// All that has been kept since it was first asked.
+    /// Returns what has been recorded. The first call starts the recording.
     pub fn recent(&self, now: Moment) -> Recent {
         let start = || {
             let (timeline, incidents) = Default::default();
@@ -100,7 +100,7 @@ impl Traffic {
         Recent { began, timeline: timeline.finish(now.since(began).as_secs()), incidents }
     }
 
-    /// The whole seconds since it was first asked, oldest first.
+    /// Returns up to 60 whole seconds since the recording began, oldest first.
     pub fn last_minute(&self, now: Moment) -> Vec<Second> {
         self.recent(now).timeline.seconds()
     }

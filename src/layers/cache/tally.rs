@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::entries::Entries;
 use crate::engine::rules::Rules;
-use crate::telemetry::{Meters, Metric, Reporter, Roster, is_recording};
+use crate::telemetry::{InitialCounters, Meters, Metric, Reporter, is_recording};
 
 const STRIPES: usize = 16;
 
@@ -60,7 +60,7 @@ struct Stripe([AtomicU64; 4]);
 
 impl Tally {
     pub fn new(rules: &Rules) -> Arc<Self> {
-        let whole = Meters::new(rules.identity.operations.whole(), Roster::default());
+        let whole = Meters::new(rules.identity.operations.whole(), InitialCounters::default());
         Arc::new(Self { stripes: Default::default(), whole })
     }
 

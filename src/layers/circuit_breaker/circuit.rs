@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use super::census::Counted;
 use super::member::Member;
+use super::state_gauge::Counted;
 use super::{Breaker, report};
 use crate::engine::circuit::{Machine, Phase, Ticket};
 use crate::errors::FaultView;

@@ -1,10 +1,10 @@
 mod admission;
-mod census;
 mod circuit;
 mod control;
 mod isolation;
 mod member;
 mod report;
+mod state_gauge;
 mod step;
 
 use std::sync::Arc;

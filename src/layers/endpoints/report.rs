@@ -7,7 +7,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::pool::Change;
 use crate::options::Endpoint;
-use crate::telemetry::{CircuitState, Meters, Metric, Roster, is_recording};
+use crate::telemetry::{CircuitState, InitialCounters, Meters, Metric, is_recording};
 use crate::util::time::Moment;
 
 static ATTEMPTS: Metric =
@@ -115,5 +115,5 @@ impl Report {
 }
 
 fn meters(policy: &str, endpoint: &str) -> Meters {
-    Meters::labelled(policy, "endpoint", endpoint, Roster::new(vec![&ATTEMPTS].into()))
+    Meters::labelled(policy, "endpoint", endpoint, InitialCounters::new(vec![&ATTEMPTS].into()))
 }

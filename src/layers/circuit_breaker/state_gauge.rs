@@ -18,9 +18,9 @@ impl Counted {
     pub fn update(counted: &mut Option<Self>, state: CircuitState, reporter: Reporter<'_>) {
         use CircuitState::{Closed, HalfOpen, Isolated, Open};
 
-        let census = reporter.identity.operations.census(reporter.operation);
-        *counted = Some(Self(census.clone(), state));
-        let mut counts = census.lock();
+        let circuits_by_state = reporter.identity.operations.circuits_by_state(reporter.operation);
+        *counted = Some(Self(circuits_by_state.clone(), state));
+        let mut counts = circuits_by_state.lock();
         counts[state as usize] += 1;
         let worst = [Isolated, Open, HalfOpen].into_iter().find(|it| counts[*it as usize] > 0);
         // Under the lock, so that it cannot overwrite later news.
