@@ -50,7 +50,7 @@ struct Members<'a> {
 enum Keys {
     OneOf(&'static [&'static str]),
     Canonical,
-    /// They are names of the user's.
+    /// The keys are names that the user has chosen.
     AsWritten,
 }
 
@@ -144,7 +144,7 @@ impl<'de> Deserializer<'de> for &Node {
         self.read_table(Keys::AsWritten, visitor)
     }
 
-    /// A type asks in this way if it can be written as a single value and as a table.
+    /// Serde calls this for a type that can be written both as a single value and as a table.
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         _name: &'static str,

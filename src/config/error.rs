@@ -52,7 +52,7 @@ impl ConfigError {
         self
     }
 
-    /// For a value of the application's own, which may be any secret.
+    /// Leaves out the value. One of the application's own may be a secret.
     pub(super) fn without_value(mut self) -> Self {
         self.0.value = None;
         self
@@ -100,7 +100,7 @@ pub(crate) fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> 
     best.filter(|(score, _)| *score > 0.8).map(|(_, word)| word)
 }
 
-/// The nearest of the `known` words if one is near, and otherwise all of them.
+/// Suggests the nearest of the `known` words if one is near, and otherwise lists them all.
 pub(super) fn suggest<'a>(wrong: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     // Their likeness would point to another key.
     const OF_POLLY: [(&str, &str); 4] = [

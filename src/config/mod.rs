@@ -47,7 +47,7 @@ pub struct Config {
     /// Whether it names a store, or says that it has none on purpose.
     pub(crate) states_store: bool,
     pub(crate) routes: Arc<Routes>,
-    /// What they were read from.
+    /// The sources that the policies were read from.
     section: Option<Node>,
     document: Option<Arc<File>>,
     /// What a reload reads again.

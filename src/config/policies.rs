@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::error::suggest;
 use super::raw::Raw;
 use super::sources::{self, File, Format};
-use super::tree::{Node, Place, Table, Value};
+use super::tree::{Location, Node, Table, Value};
 use super::{Config, ConfigError, DEFAULT, Routes};
 use crate::layers::table::PolicyOptions;
 use crate::options::{Check, Stated, canonical};
@@ -23,7 +23,7 @@ const ENABLED: &str = "enabled";
 const TIMEOUT: &str = "timeout";
 const ATTEMPT_TIMEOUT: &str = "attempttimeout";
 const BREAKER: &str = "circuitbreaker";
-/// It is on without its table, so `enabled` is one of its own keys.
+/// This table is on even when it is absent, so `enabled` is one of its own keys.
 const EJECTION: &str = "ejection";
 const LONGEST_CHAIN: usize = 16;
 
@@ -103,8 +103,11 @@ fn presets() -> Result<&'static Table, ConfigError> {
 pub fn extending(name: &str, base: &str) -> Result<Node, ConfigError> {
     let path: &[&str] =
         if canonical(name) == DEFAULT { &[DEFAULT, EXTENDS] } else { &[POLICIES, name, EXTENDS] };
-    let place =
-        Place { source: "`Registry::extend`".into(), key: sources::SECTION.into(), parent: None };
+    let place = Location {
+        source: "`Registry::extend`".into(),
+        key: sources::SECTION.into(),
+        parent: None,
+    };
     Node::new(Raw::nested(path, base.into()), place)
 }
 

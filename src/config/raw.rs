@@ -18,7 +18,7 @@ const TOML_DATETIME: &str = "$__toml_private_datetime";
 #[derive(Clone, Debug)]
 pub enum Raw {
     Null,
-    /// Numbers and booleans too: whether they were quoted makes no difference.
+    /// Numbers and booleans are text too, so whether they were quoted makes no difference.
     Text(String),
     List(Vec<Raw>),
     Table(Vec<(String, Raw)>),

@@ -42,14 +42,14 @@ pub struct Route {
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Route"))]
 #[serde(deny_unknown_fields)]
-pub(super) struct Entry {
+pub(super) struct RouteEntry {
     /// A path as axum writes it, with or without a method: `GET /rates/{pair}`, `/admin/{*rest}`.
     r#match: String,
     /// The name of the policy.
     policy: String,
 }
 
-/// Of two that fit a request, the lesser wins.
+/// Patterns sort by how specific they are. Of two that match a request, the first wins.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Pattern {
     segments: Vec<Segment>,
@@ -78,7 +78,7 @@ impl Routes {
         let cure = "expected a list of tables; in TOML, begin each with [[resilience.routes]]";
         let mut routes = Vec::new();
         for node in list.items().ok_or_else(|| list.error(cure))? {
-            let Entry { r#match: text, policy } = Entry::deserialize(&node)?;
+            let RouteEntry { r#match: text, policy } = RouteEntry::deserialize(&node)?;
             let at = |key| node.get(key).unwrap_or(&node);
             if canonical(&policy).is_empty() {
                 return Err(at("policy").error("a name must not be empty"));

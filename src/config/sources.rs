@@ -12,7 +12,7 @@ use figment::value::{Tag, Value};
 use super::ConfigError;
 use super::error::without_secrets;
 use super::raw::{LONGEST_PATH, Raw};
-use super::tree::{Node, Place};
+use super::tree::{Location, Node};
 use crate::options::canonical;
 
 pub const SECTION: &str = "resilience";
@@ -27,9 +27,9 @@ pub enum Format {
 
 /// A file as it was when it was read, or a text.
 pub struct File {
-    /// It still leads to the file after the process has changed its directory.
+    /// The path is absolute, so that it holds after the process has changed its directory.
     pub path: PathBuf,
-    /// As the user wrote it.
+    /// The path as the user wrote it, for messages.
     name: String,
     format: Format,
     pub bytes: Vec<u8>,
@@ -67,12 +67,12 @@ impl File {
     }
 
     pub(super) fn of_text(text: &str, format: Format, name: &str) -> Arc<Self> {
-        // Enough of it to be refused, if it is too long.
+        // One byte past the limit is enough to refuse a file that is too long.
         let bytes = text.as_bytes()[..text.len().min(LARGEST + 1)].into();
         Arc::new(Self { path: PathBuf::new(), name: name.into(), format, bytes })
     }
 
-    /// The part under a key at the top.
+    /// Returns what is under one top-level key.
     pub(super) fn part(&self, key: &str) -> Result<Option<Node>, ConfigError> {
         part(parse(&self.bytes, self.format, &self.name)?, key, &self.name)
     }
@@ -89,7 +89,7 @@ fn parse(bytes: &[u8], format: Format, source: &str) -> Result<Raw, ConfigError>
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let parsed = match format {
         Format::Toml => Toml::from_str(&text).map_err(|error| {
-            // Its own text quotes the line, which may hold a secret of the application's.
+            // The parser's full message quotes the line, which may hold an application's secret.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
             format!("line {}, column {column}: {}", before.split('\n').count(), error.message())
@@ -147,7 +147,7 @@ fn part(document: Raw, name: &str, source: &str) -> Result<Option<Node>, ConfigE
             format_args!("`{first}` and `{second}` are the same section"),
         )),
         (Some((key, raw)), None) => {
-            Node::new(raw, Place { source: source.into(), key, parent: None }).map(Some)
+            Node::new(raw, Location { source: source.into(), key, parent: None }).map(Some)
         }
         (None, _) => Ok(None),
     }
@@ -157,7 +157,7 @@ fn no_section(source: &str) -> ConfigError {
     ConfigError::new(source, "there is no `resilience` section")
 }
 
-/// One section for each variable, so that a mistake names its variable.
+/// Makes one section for each variable, so that a mistake names its variable.
 pub fn environment() -> Result<Vec<Node>, ConfigError> {
     let variables = Env::raw().lowercase(false);
     let variables: BTreeMap<_, _> =

@@ -20,14 +20,14 @@ pub type Table = IndexMap<String, Node>;
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
-    pub place: Arc<Place>,
+    pub place: Arc<Location>,
 }
 
 #[derive(Debug)]
-pub struct Place {
+pub struct Location {
     pub source: Arc<str>,
     pub key: String,
-    pub parent: Option<Arc<Place>>,
+    pub parent: Option<Arc<Location>>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub enum Value {
     Table(Table),
 }
 
-impl Place {
+impl Location {
     fn path(&self) -> String {
         match &self.parent {
             Some(parent) => format!("{}.{}", parent.path(), self.key),
@@ -48,7 +48,7 @@ impl Place {
 }
 
 impl Node {
-    pub fn new(raw: Raw, place: Place) -> Result<Self, ConfigError> {
+    pub fn new(raw: Raw, place: Location) -> Result<Self, ConfigError> {
         let mut node = Self { value: Value::Null, place: Arc::new(place) };
         // Keys with colons may have made it deeper than it was written.
         if successors(Some(&node.place), |place| place.parent.as_ref()).nth(DEEPEST).is_some() {
@@ -72,7 +72,7 @@ impl Node {
     fn child(&self, key: String, raw: Raw) -> Result<Self, ConfigError> {
         Self::new(
             raw,
-            Place { source: self.place.source.clone(), key, parent: Some(self.place.clone()) },
+            Location { source: self.place.source.clone(), key, parent: Some(self.place.clone()) },
         )
     }
 

@@ -11,7 +11,7 @@ use super::raw::{DEEPEST, LONGEST_PATH, Raw};
 const MOST_ALIASED: usize = 10 << 20;
 const PER_VALUE: usize = 100;
 
-/// Without an anchor, the parser gives this id.
+/// The id that the parser gives to a value without an anchor.
 const NO_ANCHOR: usize = 0;
 
 pub fn parse(text: &str) -> Result<Raw, String> {
