@@ -69,7 +69,7 @@ pub struct Registry(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// Held through a whole change. The user's definitions run under this lock alone, so they may
+    /// This is held through a whole change. The user's definitions run under no other lock, so they may
     /// ask the registry for policies.
     changing: ReentrantMutex<()>,
     state: Mutex<State>,
@@ -92,7 +92,7 @@ struct State {
     settings: Arc<Settings>,
     /// The names in use, in their canonical form. A slot stays as long as the registry.
     cells: BTreeMap<String, Arc<PlanCell>>,
-    /// How many of those nothing defines.
+    /// How many of the names in use are undefined.
     undefined: usize,
     reloads: Reloads,
     /// Whether a snapshot has been taken, so that each policy keeps its last minute.
@@ -234,7 +234,7 @@ impl Registry {
         self.own_cell(name).unwrap_or_else(|| self.cell(DEFAULT))
     }
 
-    /// `None` for an undefined name while there is no room for another.
+    /// Returns the name's own cell, or `None` if it is undefined and too many such names are in use.
     fn own_cell(&self, name: &str) -> Option<Arc<PlanCell>> {
         let (key, mut state) = (canonical(name), self.0.state.lock());
         if let Some(cell) = state.cells.get(&key) {

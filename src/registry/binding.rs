@@ -10,12 +10,12 @@ use crate::layers::table::Strategies;
 use crate::protocol::UsePolicy;
 use crate::telemetry::Warning;
 
-/// What all the handles that were made of one handle share.
+/// The state that a handle shares with its clones and with the handles derived from it.
 pub struct Binding {
     name: Box<str>,
-    /// Without one, it waits for the installed registry.
+    /// A binding without a registry of its own waits for the installed one.
     registry: Option<Registry>,
-    /// Whether the scope of the calling thread goes before that.
+    /// Whether a scope on the calling thread takes precedence over the registry.
     follows_scopes: bool,
     cell: OnceLock<Arc<PlanCell>>,
     /// What calls use while nothing is installed, or when they ask for no policy.
@@ -34,7 +34,7 @@ impl Binding {
         }
     }
 
-    /// One that belongs to no scope, even if it is made in one.
+    /// Makes a binding that belongs to no scope, even if it is made in one.
     pub fn global(name: &str) -> Arc<Self> {
         match Registry::installed() {
             Some(_) => Self::new(None, true, name),
@@ -42,7 +42,7 @@ impl Binding {
         }
     }
 
-    /// One whose name only labels the requests that no route matches.
+    /// Makes a binding whose name only labels the requests that no route matches.
     pub fn by_route(registry: Option<Registry>) -> Arc<Self> {
         let follows_scopes = registry.is_none();
         if follows_scopes && scope::current().is_none() {
@@ -110,7 +110,7 @@ impl Binding {
         }
     }
 
-    /// The path is left out, since it may hold a secret.
+    /// The warning leaves out the path, since that may hold a secret.
     pub fn warn_of_unlisted_route(&self) {
         let message = format_args!(
             "a request matches no entry of `routes`, so it runs unprotected; unless it is a health \

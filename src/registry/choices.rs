@@ -22,7 +22,7 @@ const MOST_UNDEFINED: usize = 16;
 
 #[derive(Default)]
 pub struct Choices {
-    /// By canonical name.
+    /// The policies, by canonical name.
     cells: ArcSwap<HashMap<String, Arc<PlanCell>>>,
     /// The registry's settings, which say what is defined. They are fetched when they are first
     /// needed, since a second owner would make each `define` copy them.

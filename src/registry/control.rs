@@ -1,4 +1,4 @@
-//! An operator's say over circuits and endpoints.
+//! An operator's orders to circuits and endpoints.
 
 use super::Registry;
 use crate::engine::PlanGuard;

@@ -129,7 +129,7 @@ impl Settings {
         (policy.unwrap_or_else(|| PolicyBuilder::new(PolicyOptions::default())), own.is_some())
     }
 
-    /// The same, with the code that it inherits from the policies that it extends.
+    /// Returns a name's settings with the code that it inherits from the policies that it extends.
     pub fn with_inherited_code(&self, name: &str) -> (PolicyBuilder, bool) {
         let (mut policy, is_own) = self.get(name);
         let key = if is_own { canonical(name) } else { DEFAULT.into() };
@@ -147,7 +147,7 @@ impl Settings {
         key == DEFAULT || self.parents.values().any(|parent| *parent == key)
     }
 
-    /// Gives back what the name had before.
+    /// Returns the settings that the name had before.
     pub fn insert(&mut self, name: &str, policy: PolicyBuilder) -> Option<(String, PolicyBuilder)> {
         // A name that only the code defines starts from `default`.
         if !self.defines(&canonical(name))

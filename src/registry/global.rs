@@ -16,7 +16,7 @@ static INSTALLED: OnceLock<Registry> = OnceLock::new();
 /// The names that were given before a registry was installed.
 static NAMED: Mutex<BTreeMap<String, Arc<Binding>>> = Mutex::new(BTreeMap::new());
 
-/// More than any program defines, and a bound on names that are built from a request's data.
+/// This bounds the names that are built from a request's data. No program defines so many.
 const MOST_NAMED: usize = 16_384;
 
 /// Whether a `by_route` layer has been made that relies on the installed registry.

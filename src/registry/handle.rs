@@ -30,7 +30,7 @@ struct Handle {
     operation: Option<Box<str>>,
     /// Whether the file's `routes` choose the policy of each call, so that it has none of its own.
     is_by_route: bool,
-    /// What calls need of the two, once there is a registry.
+    /// The plan's cell and the operation's id, once there is a registry to look them up in.
     bound: OnceLock<(Arc<PlanCell>, Option<OperationId>)>,
 }
 

@@ -12,7 +12,7 @@ use crate::telemetry::CircuitState;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct NotReady {
     is_draining: bool,
-    /// Each with its reason.
+    /// The policies that are not usable, each with its reason.
     policies: Vec<(String, &'static str)>,
 }
 

@@ -24,7 +24,7 @@ impl PlanCell {
         Arc::new(Self(ArcSwap::from_pointee(build(identity, settings, None))))
     }
 
-    /// A slot that protects nothing and does not complain of it.
+    /// Makes a cell that protects nothing, and logs no warning about that.
     pub fn passthrough(name: &str) -> Arc<Self> {
         let (identity, nothing) =
             (Arc::new(Identity::new(name, false)), Settings::default().get(name).0);
@@ -81,7 +81,7 @@ impl PlanCell {
         self.0.swap(Arc::new(build(old.rules.identity.clone(), settings, Some(&old))))
     }
 
-    /// The same, for a plan that can be isolated though it has no breaker.
+    /// Like [`update`](Self::update), but the new plan can be isolated even without a breaker.
     pub fn make_isolable(&self, settings: &Settings) -> Arc<Plan<Strategies>> {
         let old = self.0.load_full();
         let mut plan = build(old.rules.identity.clone(), settings, Some(&old));

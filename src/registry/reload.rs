@@ -8,7 +8,7 @@ use crate::config::{Config, ConfigError, File};
 #[derive(Clone, Default)]
 pub struct Reloads {
     pub applied: u64,
-    /// Why the last one was refused, if it was.
+    /// Why the last reload was refused, if it was.
     pub error: Option<ConfigError>,
     #[cfg(feature = "watch")]
     pub is_watching: bool,

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Registry;
 
-/// Spares every call of a process without scopes the look at its thread.
+/// Lets a process that has no scopes skip the thread-local lookup on every call.
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Innermost last. They may end in any order, and one that has ended leaves a gap.
+    /// The thread's scopes, innermost last. They may end in any order, and leave a gap then.
     static SCOPES: RefCell<Vec<Option<Registry>>> = const { RefCell::new(Vec::new()) };
 }
 

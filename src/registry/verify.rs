@@ -63,7 +63,7 @@ impl Registry {
     }
 }
 
-/// Whether one slip of the fingers lies between two names. `db1` and `db2`, or `db-r` and `db-w`,
+/// Whether two names are one typo apart. Names such as `db1` and `db2`, or `db-r` and `db-w`,
 /// differ on purpose.
 fn is_typo(name: &str, other: &str) -> bool {
     let [name, other] = [name, other].map(canonical);

@@ -20,7 +20,7 @@ use crate::config::{Config, ConfigError, File};
 const POLL: Duration = Duration::from_millis(100);
 /// How long a file that was written in place must have been left alone.
 const SETTLED: Duration = Duration::from_millis(100);
-/// The same, if it has lost a policy or a strategy, or is broken.
+/// How long it must have been left alone if it has lost a policy or a strategy, or is broken.
 const SURELY_SETTLED: Duration = Duration::from_millis(600);
 
 /// How soon a file that could not be read is tried again.
@@ -94,13 +94,13 @@ struct FileWatch {
     seen: Arc<File>,
     stamp: Stamp,
     events: (Sender<Event>, Receiver<Event>),
-    /// Of the folder that holds `stamp.target`.
+    /// The watcher of the folder that holds `stamp.target`.
     notifier: Option<RecommendedWatcher>,
-    /// When the change began to wait that has not been dealt with.
+    /// When the pending change was first seen.
     changed: Option<Instant>,
     is_replaced: bool,
     is_being_written: bool,
-    /// How many have it open. `touch` looks like a write, but may leave no writer to close it.
+    /// How many have the file open. `touch` looks like a write, but may leave no writer to close it.
     openers: u32,
     /// When it was last tried, while it cannot be read.
     unread: Option<Instant>,
@@ -138,7 +138,7 @@ impl FileWatch {
         }
     }
 
-    /// Answers whether anything has happened to the file since the last look.
+    /// Returns whether anything has happened to the file since the last look.
     fn look(&mut self) -> bool {
         let stamp = Stamp::of(&self.seen.path).unwrap_or_default();
         let mut has_changed = stamp != self.stamp;
