@@ -27,14 +27,14 @@ impl Plan {
     }
 }
 
-/// Stands for a name, whatever its spelling.
+/// Hashes a name, so that all its spellings give the same id.
 pub(crate) fn name_hash(name: &str) -> NonZeroU32 {
     let mut hasher = SipHasher13::new();
     super::canonical_chars(name).for_each(|char| hasher.write_u32(char.into()));
     NonZeroU32::new(hasher.finish() as u32).unwrap_or(NonZeroU32::MIN)
 }
 
-/// What settles a cost in one limiter, and that limiter's address.
+/// The function that settles a cost in one limiter, and that limiter's address.
 type Settle = (usize, Box<dyn FnOnce(u32) + Send>);
 
 /// What a call takes from the rate limiter's `max_cost` windows. Without one it takes 1.
@@ -106,7 +106,7 @@ impl fmt::Debug for Cost {
     }
 }
 
-/// Both, as far as they are given.
+/// A call's plan and cost, either of which may be unset.
 #[derive(Clone, Debug, Default)]
 pub struct Charge {
     pub plan: Option<Plan>,
@@ -114,7 +114,7 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// What a request's extensions say, or else this.
+    /// Takes the plan and cost from a request's extensions, and from `self` where those have none.
     pub fn under(&self, extensions: &http::Extensions) -> Self {
         Self {
             plan: extensions.get().copied().or(self.plan),

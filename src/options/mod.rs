@@ -122,7 +122,7 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub trait Check {
     fn check(&self) -> Result<(), InvalidOption>;
 
-    /// False for a bare value, whose errors have the whole key already.
+    /// This is false for a bare value, whose errors have the whole key already.
     fn is_table(&self) -> bool {
         true
     }

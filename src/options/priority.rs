@@ -25,10 +25,10 @@ choices! {
 }
 
 impl Priority {
-    /// All of them, the most important first.
+    /// Every priority, the most important first.
     pub(crate) const ALL: [Self; 4] = [Self::Critical, Self::Normal, Self::Low, Self::Background];
 
-    /// Its place in [`ALL`](Self::ALL).
+    /// Returns its index in [`ALL`](Self::ALL).
     pub(crate) fn rank(self) -> usize {
         self as usize
     }
