@@ -33,7 +33,7 @@ macro_rules! known_errors {
 }
 pub(super) use known_errors;
 
-/// A chain of sources can be a circle.
+/// How many sources are searched. The bound is needed because a chain can be a cycle.
 const MOST_SOURCES: usize = 32;
 
 pub fn as_error(any: &dyn Any) -> Option<&(dyn Error + 'static)> {

@@ -85,7 +85,7 @@ impl<E> Fault<E> {
         }
     }
 
-    /// The fault as those get it who have waited for this call.
+    /// Copies the fault for the calls that have waited for this one.
     #[cfg(feature = "cache")]
     pub(crate) fn shared<F>(&self) -> Fault<F> {
         match *self {
@@ -166,7 +166,7 @@ impl<'a> FaultView<'a> {
             .filter_map(|error| error.downcast_ref())
     }
 
-    /// Equal for faults of the same cause, status or gRPC code, and for all timeouts.
+    /// Returns a value that is equal for faults of one cause, status or gRPC code, and for timeouts.
     pub(crate) fn cause_id(&self) -> u64 {
         FixedState::default().hash_one((self.cause, self.status, self.grpc, self.timeout))
     }

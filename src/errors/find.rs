@@ -43,7 +43,7 @@ impl GiveUp {
     }
 }
 
-/// Answers a search, if one is on.
+/// Leaves the give-up for [`GiveUp::find`], if that is running on this thread.
 pub fn offer<E: 'static>(error: &PolicyError<E>) {
     if let Search::On = SEARCH.get() {
         // Unwrapping asks for sources too.

@@ -1,6 +1,6 @@
 //! Finds the fault itself under the wrappers of nested policies, for predicates and classifiers.
 //!
-//! Enclosing policies do not depend on this: they hear of a give-up through the nesting context.
+//! Enclosing policies do not depend on this: a give-up reaches them through the nesting context.
 //! One that is found here counts all the same, since it may have come from another task.
 
 use std::any::{Any, TypeId};
@@ -29,7 +29,7 @@ type Unwrapper = fn(&dyn Any) -> Option<Unwrapped<'_>>;
 /// other way to recognise one.
 static SEEN: RwLock<Vec<(TypeId, Unwrapper)>> = RwLock::new(Vec::new());
 
-/// Has enclosing policies recognise a `PolicyError<E>` from now on.
+/// Makes enclosing policies recognise a `PolicyError<E>` from now on.
 pub fn remember<E: 'static>() {
     thread_local! {
         /// Keeps a flood of rejections off the lock.
@@ -50,7 +50,7 @@ pub fn unwrap_nested(error: &dyn Any) -> Unwrapped<'_> {
     FaultView::of(error).unwrap_nested()
 }
 
-/// The same, for a closure's error.
+/// Unwraps a closure's error, whose sources are reached through its [`AsError`](super::AsError).
 pub fn unwrap_own<E: 'static>(error: &E, open: ErrorOpener<E>) -> Unwrapped<'_> {
     let inside = downcast::as_error(error).or_else(|| open(error));
     FaultView { inside, ..FaultView::of(error) }.unwrap_nested()

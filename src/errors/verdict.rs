@@ -64,9 +64,9 @@ pub enum Resend {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repeat {
     Never,
-    /// Only if it had no effect.
+    /// The call may go again only if it had no effect.
     Unsafe,
-    /// Unless it may have gone through.
+    /// The call may go again unless it may have taken effect.
     Repeatable,
     Idempotent,
 }
@@ -93,7 +93,7 @@ pub enum Effect {
     Write(Option<WriteId>),
 }
 
-/// Is the same at every layer that one request passes through.
+/// Identifies a request. It is the same at every layer that the request passes through.
 pub type WriteId = NonZeroU32;
 
 /// What the user has declared of the calls through one handle.
