@@ -12,7 +12,6 @@ mod attempt;
 mod background;
 #[cfg(feature = "cache")]
 pub mod caching;
-pub mod circuit;
 pub mod classify;
 mod context;
 mod deadline;

@@ -23,6 +23,7 @@ pub(crate) mod bulkhead;
 #[cfg_attr(not(feature = "cache"), path = "cache/absent.rs")]
 pub(crate) mod cache;
 pub(crate) mod chaos;
+pub(crate) mod circuit;
 pub(crate) mod circuit_breaker;
 pub(crate) mod endpoints;
 pub(crate) mod fallback;

@@ -2,7 +2,7 @@
 
 use super::Registry;
 use crate::engine::PlanGuard;
-use crate::engine::circuit::Order;
+use crate::layers::circuit::Order;
 use crate::layers::circuit_breaker::Breaker;
 use crate::layers::endpoints::Endpoints;
 use crate::layers::table::Strategies;

@@ -4,12 +4,12 @@ use std::task::{Context, Poll, ready};
 
 use super::circuit::Circuit;
 use super::member::ProbeTurn;
-use super::{Breaker, Terms};
-use crate::engine::circuit::{Machine, Ticket};
+use super::{Breaker, IdleCircuits};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::{self, Address};
 use crate::engine::{Invoker, Protocol, StepContext};
 use crate::errors::outcome::Refusal;
+use crate::layers::circuit::{Machine, Ticket};
 use crate::options::Per;
 use crate::store::{Answer, Change, Claim, OnError};
 use crate::telemetry::{CircuitState, OperationId, Reporter};
@@ -23,7 +23,7 @@ pub struct Pass {
     pub ticket: Ticket,
 }
 
-/// A call that waits to hear whether it is the fleet's probe.
+/// A call that waits to follow_at whether it is the fleet's probe.
 pub struct Candidate {
     entry: Entry<Circuit>,
     claim: Claim,
@@ -52,8 +52,10 @@ impl Breaker {
             if self.is_off {
                 return Poll::Ready(Ok(()));
             }
-            let entry =
-                self.circuits.find(call.key(&self.options.per)?, &Terms(&self.options, now)).ok();
+            let entry = self
+                .circuits
+                .find(call.key(&self.options.per)?, &IdleCircuits(&self.options, now))
+                .ok();
             let quickly = match &entry {
                 Some(entry) if !self.circuits.whole().is_isolated() => {
                     self.circuits.get(entry).admit_quickly(self.fleet.as_ref(), now)

@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::member::Member;
 use super::state_gauge::Counted;
 use super::{Breaker, report};
-use crate::engine::circuit::{Machine, Phase, Ticket};
 use crate::errors::FaultView;
 use crate::errors::verdict::Health;
+use crate::layers::circuit::{Machine, Phase, Ticket};
 use crate::store::{Change, Fleet, Holder};
 use crate::telemetry::{CircuitState, Reporter};
 use crate::util::sync::{AtomicU64, Mutex, MutexGuard};
@@ -89,7 +89,7 @@ impl Circuit {
         self.gate.load(Acquire) == ISOLATED
     }
 
-    /// Answers with what is left of the break, if the circuit is now open.
+    /// Returns what is left of the break, if the circuit is now open.
     #[inline(always)]
     pub fn record(
         &self,

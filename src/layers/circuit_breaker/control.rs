@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::circuit::Circuit;
-use super::{Breaker, Terms};
-use crate::engine::circuit::Order;
+use super::{Breaker, IdleCircuits};
 use crate::engine::keyed::{Entry, Key};
 use crate::engine::rules::Rules;
+use crate::layers::circuit::Order;
 use crate::options::Per;
 use crate::store::{Change, Holder};
 use crate::telemetry::{CircuitState, OperationId};
@@ -66,12 +66,12 @@ impl Breaker {
     /// Gives an order to the policy as a whole.
     pub fn order_all(&self, order: Order, rules: &Rules) {
         if order != Order::Isolate {
-            self.circuits.for_each(|circuit| self.obey(circuit, order, false, rules));
+            self.circuits.for_each(|circuit| self.apply(circuit, order, false, rules));
             if let Some(fleet) = &self.fleet {
                 fleet.close_all(rules.identity.name());
             }
         }
-        self.obey(self.circuits.whole(), order, true, rules);
+        self.apply(self.circuits.whole(), order, true, rules);
     }
 
     /// Gives an order to one circuit, if there is one of this name.
@@ -88,7 +88,7 @@ impl Breaker {
                 if order == Order::Isolate && !self.is_in_use(circuit) {
                     self.other_isolations.record_order();
                 }
-                self.obey(circuit, order, true, rules);
+                self.apply(circuit, order, true, rules);
             }
         });
         is_found
@@ -119,17 +119,17 @@ impl Breaker {
             OperationId::Listed(index) => Key::Listed(*index, origin),
             _ => Key::of_operation(origin),
         };
-        let entry = self.circuits.find(key, &Terms(&self.options, now)).ok()?;
+        let entry = self.circuits.find(key, &IdleCircuits(&self.options, now)).ok()?;
         self.circuits.get(&entry).holder.get_or_init(|| Holder::Operation(origin.clone()));
         Some(entry)
     }
 
-    fn obey(&self, circuit: &Circuit, order: Order, tells_fleet: bool, rules: &Rules) {
+    fn apply(&self, circuit: &Circuit, order: Order, tells_fleet: bool, rules: &Rules) {
         let (now, operation) = (Moment::now(), operation(circuit, rules));
         let reporter = rules.reporter(&operation);
         self.catch_up(Some(circuit), now, reporter);
         circuit.change(now, None, reporter, |machine, _| {
-            machine.obey(order);
+            machine.apply(order);
             if tells_fleet {
                 let change =
                     if order == Order::Isolate { Change::Isolated } else { Change::Closed };

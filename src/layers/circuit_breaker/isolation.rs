@@ -10,7 +10,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Breaker, CircuitBreakerOptions, Terms};
+use super::{Breaker, CircuitBreakerOptions, IdleCircuits};
 use crate::engine::rules::Rules;
 use crate::engine::{Invoker, StepContext, Strategy};
 use crate::options::Per;
@@ -103,7 +103,8 @@ impl Breaker {
         call: &mut StepContext<'_, Set, Inv>,
     ) -> bool {
         let (now, key) = (call.now(), call.key(per).ok());
-        let entry = key.and_then(|key| self.circuits.find(key, &Terms(&self.options, now)).ok());
+        let entry =
+            key.and_then(|key| self.circuits.find(key, &IdleCircuits(&self.options, now)).ok());
         let circuit = entry.as_ref().map(|entry| self.circuits.get(entry));
         if let Some(circuit) = circuit {
             circuit.holder.get_or_init(|| call.holder(per));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::CircuitBreakerOptions as Options;
-use crate::engine::circuit::Machine;
+use crate::layers::circuit::Machine;
 use crate::store::{Change, Standing};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
@@ -16,7 +16,7 @@ enum ProbeRight {
     Needless,
     /// The store's, which is not worth asking before then.
     Ask(Moment),
-    /// A call has asked, and has until then to hear the answer.
+    /// A call has asked, and has until then to follow_at the answer.
     Claiming(Moment),
     Lease {
         id: u32,
@@ -99,7 +99,7 @@ impl Member {
         }
     }
 
-    /// What the fleet should hear of a result that found the machine in the state `before`.
+    /// What the fleet should follow_at of a result that found the machine in the state `before`.
     pub fn news(
         &mut self,
         before: CircuitState,
@@ -135,8 +135,8 @@ mod tests {
     use CircuitState::{Closed, HalfOpen, Isolated, Open};
 
     use super::*;
-    use crate::engine::circuit::tests::{at, call, options, secs};
     use crate::errors::verdict::Health::{self, Bad, Good, Neutral};
+    use crate::layers::circuit::tests::{at, call, options, secs};
 
     #[derive(Default)]
     struct Node(Member, Machine);
@@ -151,7 +151,7 @@ mod tests {
     }
 
     impl Node {
-        fn hear(&mut self, standing: Standing, now: u64) -> CircuitState {
+        fn follow_at(&mut self, standing: Standing, now: u64) -> CircuitState {
             self.0.follow(standing, &mut self.1, at(now));
             self.1.state()
         }
@@ -170,7 +170,7 @@ mod tests {
         /// The fleet's break is over, and this node has the lease from 10 to 20.
         fn with_lease() -> Self {
             let mut node = Self::default();
-            node.hear(open(1, 0, 0), 10);
+            node.follow_at(open(1, 0, 0), 10);
             node.0.take_lease(7, at(20));
             node
         }
@@ -179,23 +179,23 @@ mod tests {
     #[test]
     fn after_the_fleets_break_one_call_claims_and_none_while_another_node_has_the_lease() {
         let mut node = Node::default();
-        assert_eq!(node.hear(open(1, 10, 0), 0), Open);
+        assert_eq!(node.follow_at(open(1, 10, 0), 0), Open);
         assert_eq!(
             [9, 10, 11, 12].map(|now| node.turn(now)),
             [ProbeTurn::Ours, ProbeTurn::Claim, ProbeTurn::Wait, ProbeTurn::Claim]
         );
         node.0.withdraw();
         assert_eq!(node.turn(12), ProbeTurn::Claim);
-        node.hear(open(2, 0, 10), 12);
+        node.follow_at(open(2, 0, 10), 12);
         assert_eq!([21, 22].map(|now| node.turn(now)), [ProbeTurn::Wait, ProbeTurn::Claim]);
     }
 
     #[test]
     fn news_of_its_own_lease_brings_no_second_claim() {
         let mut node = Node::default();
-        node.hear(open(1, 0, 0), 10);
+        node.follow_at(open(1, 0, 0), 10);
         assert_eq!(node.turn(10), ProbeTurn::Claim);
-        node.hear(open(2, 0, 0), 10);
+        node.follow_at(open(2, 0, 0), 10);
         assert_eq!(node.turn(10), ProbeTurn::Wait);
     }
 
@@ -203,12 +203,12 @@ mod tests {
     fn a_lease_holds_until_it_ends_or_the_fleet_says_otherwise() {
         let mut node = Node::with_lease();
         call(&mut node.1, Neutral, &options(), 10);
-        assert_eq!(node.hear(open(2, 0, 0), 11), HalfOpen);
+        assert_eq!(node.follow_at(open(2, 0, 0), 11), HalfOpen);
         assert_eq!([19, 20].map(|now| node.turn(now)), [ProbeTurn::Ours, ProbeTurn::Claim]);
         let mut node = Node::with_lease();
-        node.hear(open(2, 0, 5), 11);
+        node.follow_at(open(2, 0, 5), 11);
         assert_eq!(node.turn(11), ProbeTurn::Wait);
-        node.hear(open(3, 5, 0), 11);
+        node.follow_at(open(3, 5, 0), 11);
         assert_eq!(node.1.pause(at(11)), Some(secs(5)));
     }
 
@@ -243,7 +243,7 @@ mod tests {
         assert_eq!((node.call(Good, 0), node.call(Bad, 0).is_some()), (None, true));
         assert_eq!(node.turn(10), ProbeTurn::Ours);
         assert_eq!(
-            (node.hear(Standing { version: 1, ..Standing::default() }, 1), node.turn(10)),
+            (node.follow_at(Standing { version: 1, ..Standing::default() }, 1), node.turn(10)),
             (Open, ProbeTurn::Ours)
         );
     }
@@ -251,11 +251,11 @@ mod tests {
     #[test]
     fn a_vote_in_a_new_record_does_not_pass_for_a_closing() {
         let mut node = Node::default();
-        node.hear(Standing { version: 1, closed_in: 1, ..Standing::default() }, 0);
+        node.follow_at(Standing { version: 1, closed_in: 1, ..Standing::default() }, 0);
         node.call(Bad, 1_000);
-        assert_eq!(node.hear(Standing { version: 2, ..Standing::default() }, 1_000), Open);
+        assert_eq!(node.follow_at(Standing { version: 2, ..Standing::default() }, 1_000), Open);
         assert_eq!(
-            node.hear(Standing { version: 3, closed_in: 1, ..Standing::default() }, 1_000),
+            node.follow_at(Standing { version: 3, closed_in: 1, ..Standing::default() }, 1_000),
             Open
         );
     }
@@ -268,12 +268,12 @@ mod tests {
             Standing { version: 3, closed_in: 3, ..Standing::default() },
         );
         assert_eq!(
-            [isolated, open(2, 5, 0), closed].map(|standing| node.hear(standing, 0)),
+            [isolated, open(2, 5, 0), closed].map(|standing| node.follow_at(standing, 0)),
             [Isolated, Isolated, Closed]
         );
         let again = Standing { closed_in: 3, ..open(4, 5, 0) };
-        assert_eq!(node.hear(again, 0), Open);
+        assert_eq!(node.follow_at(again, 0), Open);
         node.1.close();
-        assert_eq!(node.hear(again, 0), Closed);
+        assert_eq!(node.follow_at(again, 0), Closed);
     }
 }

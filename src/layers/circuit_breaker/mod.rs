@@ -14,10 +14,10 @@ use isolation::OtherIsolations;
 pub use step::{AttemptBreakerStep, CallBreakerStep};
 
 use super::layer::{StrategyLayer, StrategyService};
-pub use crate::engine::circuit::CircuitBreakerOptions;
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::{CodePart, Rules};
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+pub use crate::layers::circuit::CircuitBreakerOptions;
 pub use crate::options::Counts;
 use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
@@ -117,9 +117,9 @@ impl Strategy for Breaker {
     }
 }
 
-struct Terms<'a>(&'a CircuitBreakerOptions, Moment);
+struct IdleCircuits<'a>(&'a CircuitBreakerOptions, Moment);
 
-impl Eviction<Circuit> for Terms<'_> {
+impl Eviction<Circuit> for IdleCircuits<'_> {
     fn max_keys(&self) -> u32 {
         self.0.max_keys
     }

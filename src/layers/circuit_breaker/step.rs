@@ -7,7 +7,6 @@ use pin_project_lite::pin_project;
 use super::admission::{Candidate, Pass};
 use super::circuit::Observation;
 use super::{Breaker, Counts};
-use crate::engine::circuit::Ticket;
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::Address;
 use crate::engine::rules::Rules;
@@ -17,6 +16,7 @@ use crate::engine::{
 use crate::errors::FaultView;
 use crate::errors::outcome::{Outcome, Refusal};
 use crate::errors::verdict::Health;
+use crate::layers::circuit::Ticket;
 use crate::options::Per;
 use crate::telemetry::{OperationId, Reporter};
 use crate::util::time::Moment;
@@ -38,7 +38,7 @@ pin_project! {
         is_admitted: bool,
         // An admitted call has none if there was no room for its circuit.
         pass: Option<Pass>,
-        // Set while the call waits to hear whether it is the fleet's probe.
+        // Set while the call waits to follow_at whether it is the fleet's probe.
         candidate: Option<Box<Candidate>>,
     }
 }

@@ -1,8 +1,8 @@
 //! Chooses the endpoint that an attempt goes to.
 
 use super::{Member, Pool};
-use crate::engine::circuit::Ticket;
 use crate::engine::{EndpointId, Tried};
+use crate::layers::circuit::Ticket;
 use crate::layers::endpoints::Balance;
 use crate::util::time::Moment;
 

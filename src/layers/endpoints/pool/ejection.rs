@@ -2,9 +2,9 @@
 
 use super::{Change, Lease, Pool};
 use crate::engine::EndpointId;
-pub use crate::engine::circuit::Order;
-use crate::engine::circuit::Ticket;
 use crate::errors::verdict::Health;
+pub use crate::layers::circuit::Order;
+use crate::layers::circuit::Ticket;
 use crate::layers::endpoints::estimate::Sample;
 use crate::options::EndpointUrl;
 use crate::telemetry::CircuitState;
@@ -203,7 +203,7 @@ impl Pool {
                 && (is_meant(member.endpoint.url) || member.endpoint.to_string() == name)
             {
                 let before = member.machine.state();
-                member.machine.obey(order);
+                member.machine.apply(order);
                 member.streak *= u32::from(order != Order::Reset);
                 self.record_change(id, before, now);
                 is_known = true;

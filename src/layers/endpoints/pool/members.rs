@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::{Addresses, Change, Member, Pool, Source};
 use crate::engine::EndpointId;
-use crate::engine::circuit::Machine;
+use crate::layers::circuit::Machine;
 use crate::layers::endpoints::EndpointsOptions;
 use crate::layers::endpoints::estimate::Estimate;
 use crate::options::{Endpoint, EndpointUrl};

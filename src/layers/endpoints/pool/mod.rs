@@ -18,7 +18,7 @@ use super::Balance;
 use super::estimate::{Age, Estimate};
 use super::shares::Shares;
 use crate::engine::EndpointId;
-use crate::engine::circuit::{CircuitBreakerOptions, Machine};
+use crate::layers::circuit::{CircuitBreakerOptions, Machine};
 use crate::options::{Endpoint, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;

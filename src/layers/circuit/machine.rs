@@ -187,7 +187,7 @@ impl Machine {
         self.enter(Phase::Open { until });
     }
 
-    pub fn obey(&mut self, order: Order) {
+    pub fn apply(&mut self, order: Order) {
         match order {
             Order::Isolate => self.isolate(),
             Order::Close => self.close(),
@@ -350,7 +350,7 @@ pub mod tests {
         machine.repeat_break(&options, at(30));
         let waits = [35, 50].map(|now| machine.retry_after(&options, at(now)));
         assert_eq!(waits, [Some(secs(15)), Some(WHILE_PROBING)]);
-        machine.obey(Order::Isolate);
+        machine.apply(Order::Isolate);
         assert_eq!(machine.retry_after(&options, at(35)), None);
     }
 }

@@ -35,7 +35,7 @@ impl Evidence {
         }
     }
 
-    /// Answers whether the circuit is to open.
+    /// Returns whether the circuit is to open.
     pub fn fault(&mut self, cause: u64, options: &Options, now: Moment) -> bool {
         let Some(ratio) = options.failure_ratio else {
             return self.extend(if options.by_cause { cause } else { 0 })
