@@ -69,7 +69,7 @@ pub struct Registry(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// This is held through a whole change. The user's definitions run under no other lock, so they may
+    /// It is held through a whole change. The user's definitions run under no other lock, and may
     /// ask the registry for policies.
     changing: ReentrantMutex<()>,
     state: Mutex<State>,
@@ -234,7 +234,7 @@ impl Registry {
         self.own_cell(name).unwrap_or_else(|| self.cell(DEFAULT))
     }
 
-    /// Returns the name's own cell, or `None` if it is undefined and too many such names are in use.
+    /// Returns the name's own cell, or `None` if it is undefined and there are too many such.
     fn own_cell(&self, name: &str) -> Option<Arc<PlanCell>> {
         let (key, mut state) = (canonical(name), self.0.state.lock());
         if let Some(cell) = state.cells.get(&key) {

@@ -28,7 +28,7 @@ struct Section {
     /// The policies, by name.
     policies: Option<BTreeMap<String, PolicyOptions>>,
     /// Which policy a request runs under, for `PolicyLayer::by_route`.
-    routes: Option<Vec<super::routes::Entry>>,
+    routes: Option<Vec<super::routes::RouteEntry>>,
     /// Where strategies with `shared = true` keep their state.
     store: Option<StoreOptions>,
 }

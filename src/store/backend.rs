@@ -9,7 +9,8 @@ use crate::errors::BoxError;
 
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
-/// Shards are the parts of a store that fail apart. A `store_key` is a [key](super::key::StoreKey::name).
+/// Shards are the parts of a store that fail apart. A `store_key` is a
+/// [`StoreKey`](super::key::StoreKey) as text.
 pub trait Backend: Send + Sync {
     /// Identifies the server that has this key now.
     fn shard_of(&self, store_key: &str) -> u64;

@@ -68,10 +68,10 @@ impl Outbox {
                 let mut queue = self.queue.lock();
                 let pending = queue.waiting.pop_front();
                 queue.current = pending.as_ref().map(|pending| pending.change);
-                news
+                pending
             };
             match pending {
-                Some(pending) => return news,
+                Some(pending) => return pending,
                 None => self.has_pending.notified().await,
             }
         }

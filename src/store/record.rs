@@ -13,7 +13,7 @@ pub type Time = u64;
 const KEPT: Duration = Duration::from_secs(10 * 60);
 const ISOLATION_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// PendingChange must be this much older than a decision to count as overtaken by it: ages are rough.
+/// Ages are rough, so a change must be this much older than a decision to count as overtaken.
 const OVERTAKEN: Duration = Duration::from_secs(1);
 
 /// How many votes a record keeps, which is more than any quorum needs.
