@@ -136,15 +136,18 @@ pub use protocol::{AttemptCount, Idempotent, UsePolicy};
 /// [`Config::check`](crate::Config::check) and [`Registry::check`](crate::Registry::check) give a
 /// [`Report`](status::Report), as the command `tower-policy check` prints it. Both serialize.
 pub mod status {
-    pub use crate::config::check::{Finding, FindingKind, PolicyReport, Report, RouteReport};
+    pub use crate::config::check::{PolicyReport, Report, RouteReport};
+    pub use crate::layers::bulkhead::BulkheadStatus;
     #[cfg(feature = "cache")]
     pub use crate::layers::cache::CacheStatus;
+    pub use crate::layers::circuit_breaker::CircuitStatus;
+    pub use crate::layers::endpoints::EndpointStatus;
+    pub use crate::layers::inspect::{
+        FaultStatus, Finding, FindingKind, Health, Period, PolicyStatus,
+    };
     pub use crate::layers::load_shedding::SheddingStatus;
     pub use crate::layers::rate_limiter::{QuotaStatus, WindowStatus};
-    pub use crate::registry::status::{
-        BulkheadStatus, CircuitStatus, EndpointStatus, FaultStatus, Health, Period, PolicyStatus,
-        Snapshot, StoreStatus,
-    };
+    pub use crate::registry::status::{Snapshot, StoreStatus};
     pub use crate::telemetry::{FaultKind, Refusals, Second, Tally};
 }
 

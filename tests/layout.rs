@@ -48,6 +48,42 @@ fn no_part_imports_one_above_it() {
     assert_eq!(upwards, [""; 0]);
 }
 
+/// The modules of `layers` that hold a strategy.
+fn strategies() -> Vec<String> {
+    let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/layers")).unwrap();
+    let folders = folders.map(|entry| entry.unwrap().path());
+    let names = folders.filter(|folder| folder.join("inspect.rs").exists());
+    names.map(|folder| folder.file_name().unwrap().to_str().unwrap().into()).collect()
+}
+
+#[test]
+fn check_and_the_snapshot_import_no_strategy() {
+    let (root, strategies) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), strategies());
+    assert!(strategies.len() >= 10, "{strategies:?}");
+    let parts = ["config", "registry/snapshot.rs", "registry/snapshot", "registry/status.rs"];
+    for file in parts.iter().flat_map(|part| sources(&root.join(part))) {
+        let text = fs::read_to_string(&file).unwrap();
+        let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+        for (_, path) in code.filter_map(|line| line.split_once("crate::layers::")) {
+            let is_shared =
+                ["builder::", "inspect::", "table::"].iter().any(|it| path.starts_with(it));
+            assert!(is_shared, "{} imports {path}", file.display());
+        }
+    }
+}
+
+#[test]
+fn the_circuit_that_strategies_share_imports_none_of_them() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    assert!(!root.join("engine/circuit").exists());
+    for file in sources(&root.join("layers/circuit")) {
+        let text = fs::read_to_string(&file).unwrap();
+        for strategy in strategies() {
+            assert!(!text.contains(&format!("layers::{strategy}::")), "{}", file.display());
+        }
+    }
+}
+
 #[test]
 fn each_link_between_pages_of_the_manual_also_leads_somewhere_in_rustdoc() {
     let labels = |text: &str| -> Vec<String> {

@@ -28,6 +28,7 @@ pub(crate) mod circuit_breaker;
 pub(crate) mod endpoints;
 pub(crate) mod fallback;
 pub(crate) mod hedging;
+pub(crate) mod inspect;
 mod layer;
 pub(crate) mod load_shedding;
 pub(crate) mod rate_limiter;

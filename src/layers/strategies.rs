@@ -41,6 +41,8 @@ macro_rules! strategies {
             $($key: Option<$strategy>,)*
         }
 
+        $crate::layers::inspect::inspections!($($key: $strategy;)*);
+
         const _: () = {
             use $crate::engine::{Has, InheritedStep, AttemptStep, Needs, Stack, Strategy, Invoker};
             use $crate::layers::fallback::FallbackStep;

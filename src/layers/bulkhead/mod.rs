@@ -1,4 +1,5 @@
 mod adaptive;
+mod inspect;
 mod options;
 mod queue;
 mod sampler;
@@ -9,6 +10,7 @@ mod waiter;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use inspect::BulkheadStatus;
 pub use options::{BulkheadOptions, QueueOrder, Release};
 use slots::Slots;
 pub use step::BulkheadStep;
@@ -91,18 +93,6 @@ impl Strategy for Bulkhead {
 
     fn needs(&self) -> Needs {
         Needs { attempt_times: self.options.adaptive, ..Needs::counting([&counters::BULKHEAD]) }
-    }
-}
-
-impl Bulkhead {
-    /// How many calls run and how many wait, under all keys together.
-    pub fn load(&self) -> (u64, u64) {
-        let (mut running, mut queued) = (0, 0);
-        self.shared.slots_by_key.for_each(|slots| {
-            running += u64::from(slots.running());
-            queued += slots.queued() as u64;
-        });
-        (running, queued)
     }
 }
 

@@ -18,3 +18,5 @@ impl Strategy for Cache {
         Self
     }
 }
+
+impl super::inspect::Inspect for Cache {}

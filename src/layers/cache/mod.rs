@@ -14,6 +14,7 @@ mod fetch;
 mod flights;
 mod http;
 mod index;
+mod inspect;
 mod lookup;
 mod options;
 mod question;
@@ -133,10 +134,6 @@ impl Cache {
         self.index.invalidate_all();
         self.entries.clear();
         self.tally.show_size(&self.entries);
-    }
-
-    pub fn status(&self) -> CacheStatus {
-        self.tally.status(&self.entries)
     }
 }
 

@@ -1,6 +1,7 @@
 mod admission;
 mod circuit;
 mod control;
+mod inspect;
 mod isolation;
 mod member;
 mod report;
@@ -10,6 +11,7 @@ mod step;
 use std::sync::Arc;
 
 use circuit::Circuit;
+pub use inspect::CircuitStatus;
 use isolation::OtherIsolations;
 pub use step::{AttemptBreakerStep, CallBreakerStep};
 

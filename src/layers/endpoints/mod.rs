@@ -2,6 +2,7 @@ mod background;
 mod estimate;
 mod finish;
 mod hosts;
+mod inspect;
 mod options;
 mod pool;
 mod report;
@@ -16,6 +17,7 @@ use std::task::Waker;
 pub use background::BACKGROUND_TIMEOUT;
 use background::LookUps;
 pub use hosts::AllowedHosts;
+pub use inspect::EndpointStatus;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
 use parking_lot::Mutex;
 use pool::{Order, Pool, Resolved, View};
@@ -138,11 +140,6 @@ impl Strategy for Endpoints {
 impl Endpoints {
     pub fn views(&self) -> Vec<View> {
         self.shared.change(|pool| pool.views(Moment::now()))
-    }
-
-    /// Since when an endpoint has not been in use.
-    pub fn out_since(&self, view: &View) -> Option<Moment> {
-        self.shared.report.out_since(view.endpoint)
     }
 
     /// Returns whether there is an endpoint of this name.

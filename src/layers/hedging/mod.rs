@@ -1,4 +1,5 @@
 mod delays;
+mod inspect;
 mod options;
 mod race;
 mod step;

@@ -1,8 +1,10 @@
 mod gauge;
+mod inspect;
 mod options;
 mod pressure;
 mod step;
 
+pub use inspect::SheddingStatus;
 pub use options::LoadSheddingOptions;
 pub use step::LoadSheddingStep;
 
@@ -11,7 +13,6 @@ use crate::engine::rules::Rules;
 use crate::engine::{Has, Invoker, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
-use crate::util::time::Moment;
 
 /// Turns calls away while the process is short of CPU, the lowest [`Priority`](crate::Priority)
 /// first.
@@ -41,23 +42,6 @@ super::builder::setter!(load_shedding: LoadSheddingOptions, "load shedding");
 
 pub struct LoadShedding {
     options: LoadSheddingOptions,
-}
-
-/// Load shedding in a [`Snapshot`](crate::status::Snapshot).
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-#[non_exhaustive]
-pub struct SheddingStatus {
-    /// How far the runtime is behind, in milliseconds. It is measured only while calls come.
-    pub lag_ms: Option<f64>,
-    /// Whether the lag has lasted, so that calls are shed.
-    pub is_overloaded: bool,
-}
-
-impl LoadShedding {
-    pub fn status(&self, now: Moment) -> SheddingStatus {
-        let (lag, is_overloaded) = gauge::read(self.options.max_lag, now);
-        SheddingStatus { lag_ms: lag.map(|lag| lag.as_secs_f64() * 1e3), is_overloaded }
-    }
 }
 
 impl Strategy for LoadShedding {

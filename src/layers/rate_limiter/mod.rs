@@ -1,6 +1,7 @@
 mod afterwards;
 mod bucket;
 mod headers;
+mod inspect;
 mod ledger;
 mod local;
 mod options;
@@ -11,19 +12,18 @@ mod quota;
 mod replies;
 mod server;
 mod shared;
-mod status;
 mod step;
 mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use inspect::{QuotaStatus, WindowStatus};
 pub use options::{
     PlanOptions, PlanWindowOptions, QuotaHeaders, RateLimiterOptions, WindowOptions,
 };
 use plans::Plans;
 use quota::Quota;
-pub use status::{QuotaStatus, WindowStatus};
 pub use step::{AttemptLimiterStep, CallLimiterStep};
 
 use super::layer::{StrategyLayer, StrategyService};

@@ -1,4 +1,5 @@
 mod backoff;
+mod inspect;
 mod options;
 mod retrying;
 mod step;

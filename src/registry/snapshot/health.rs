@@ -1,28 +1,8 @@
 //! Whether a policy is well, and if not, since when and why.
 
-use std::time::Duration;
-
-use crate::registry::status::{FaultStatus, Health, Period, PolicyStatus};
+use crate::layers::inspect::{FaultStatus, Health, Period, PolicyStatus};
 use crate::telemetry::{CircuitState, Recent, Span};
-use crate::util::time::Moment;
-
-/// Tells moments as the milliseconds since 1970, all by one reading of the system's clock.
-#[derive(Clone, Copy)]
-pub struct Calendar {
-    pub now: Moment,
-    wall: Duration,
-}
-
-impl Calendar {
-    pub fn read() -> Self {
-        let now = Moment::now();
-        Self { now, wall: now.on_the_wall() }
-    }
-
-    pub fn millis(self, at: Moment) -> u64 {
-        self.wall.saturating_sub(self.now.since(at)).as_millis() as u64
-    }
-}
+use crate::util::time::Calendar;
 
 /// Fills in what has been kept of the policy's calls, once `status` has its circuits and endpoints.
 pub fn assess(recent: &Recent, calendar: Calendar, status: &mut PolicyStatus) {

@@ -1,12 +1,14 @@
 //! The clock, and waiting on it.
 
 mod alarm;
+mod calendar;
 mod latencies;
 mod moment;
 mod sliding;
 mod thread_clock;
 
 pub use alarm::Alarm;
+pub use calendar::Calendar;
 pub use latencies::Latencies;
 pub use moment::{Moment, nanos};
 pub use sliding::Sliding;

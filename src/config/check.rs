@@ -1,3 +1,5 @@
+//! Works out what policies come to without running them, and finds what is unlikely to be meant.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
@@ -5,10 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Finding, FindingKind, bounds, findings};
 use crate::config::{Config, Routes, nearest};
 use crate::engine::Needs;
 use crate::layers::builder::PolicyBuilder;
+use crate::layers::inspect::{Finding, FindingKind};
 use crate::layers::table::PolicyOptions;
 use crate::options::{DurationText, canonical};
 use crate::store::StoreOptions;
@@ -100,10 +102,10 @@ impl Report {
                 name: name.into(),
                 strategies: policy.order(),
                 options: options.clone(),
-                worst_case: bounds::worst_case(options, Duration::ZERO, round_trip),
-                worst_case_with_retry_after: bounds::worst_case(options, asked, round_trip),
-                most_calls: bounds::most_calls(options),
-                warnings: findings::all(options),
+                worst_case: options.worst_case(Duration::ZERO, round_trip),
+                worst_case_with_retry_after: options.worst_case(asked, round_trip),
+                most_calls: options.most_attempts(),
+                warnings: options.findings(),
             }
         });
         let policies: Vec<_> = policies.collect();
@@ -117,6 +119,13 @@ impl Report {
             }
         });
         Self { routes: routes.collect(), policies, store: store.cloned() }
+    }
+}
+
+/// Logs a policy's findings. Chaos logs a line of its own.
+pub fn log_findings(policy: &str, options: &PolicyOptions) {
+    for finding in options.findings().iter().filter(|it| it.kind != FindingKind::ChaosOn) {
+        tracing::warn!(policy, "{}", finding.message);
     }
 }
 
@@ -148,18 +157,7 @@ impl fmt::Display for Report {
 impl fmt::Display for PolicyReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.name.escape_debug())?;
-        let mut options = serde_json::json!(self.options);
-        if let Some(breaker) = &self.options.circuit_breaker {
-            let unused: &[&str] = match breaker.failure_ratio {
-                Some(_) if breaker.streak_duration.is_some() => &[],
-                Some(_) => &["failure_threshold"],
-                None => &["sampling_duration", "minimum_throughput", "streak_duration"],
-            };
-            unused.iter().for_each(|key| options["circuit_breaker"][key] = Value::Null);
-        }
-        if let Some(endpoints) = &self.options.endpoints {
-            options["endpoints"]["balance"] = serde_json::json!(endpoints.balance_in_force());
-        }
+        let options = self.options.in_force();
         for strategy in &self.strategies {
             writeln!(f, "  {strategy:<16} {}", keys(&options[strategy]))?;
         }

@@ -1,0 +1,110 @@
+//! What the rate limiter tells `check` and the snapshot.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{RateLimiter, RateLimiterOptions, WindowOptions};
+use crate::engine::rules::Rules;
+use crate::layers::inspect::{Assumptions, Finding, FindingKind, Inspect, PolicyStatus};
+use crate::layers::table::PolicyOptions;
+use crate::options::DurationText;
+use crate::options::{Counts, Per, canonical};
+use crate::util::time::Calendar;
+use crate::util::time::Moment;
+
+/// A rate limiter in a [`Snapshot`](crate::status::Snapshot), if it has one quota and keeps that
+/// in this process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct QuotaStatus {
+    /// Its own window and then those of `also`, as they hold for a call without a plan.
+    pub windows: Vec<WindowStatus>,
+    /// What is left of a wait that the server has asked for, in milliseconds.
+    pub held_for_ms: Option<u64>,
+}
+
+/// One window of a [`QuotaStatus`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WindowStatus {
+    /// Its name under `also`, or `default` for the limiter's own.
+    pub name: String,
+    /// The calls or the cost that it admits at once.
+    pub limit: u32,
+    /// How much of that is left.
+    pub remaining: u32,
+}
+
+impl RateLimiter {
+    fn status(&self, now: Moment) -> Option<QuotaStatus> {
+        if self.options.per != Per::Policy || self.fleet.is_some() {
+            return None;
+        }
+        let limits = &self.plans.base;
+        let (balances, held_until) = self.quotas.whole().with(|ledger| {
+            (ledger.balances(limits, now), ledger.more.as_ref().map(|it| it.server.held_until()))
+        });
+        let windows = limits.iter().zip(balances).map(|(limit, balance)| WindowStatus {
+            name: limit.name.to_string(),
+            limit: limit.burst.unwrap_or(limit.most),
+            remaining: balance.remaining,
+        });
+        let held_for = held_until.filter(|until| *until > now).map(|until| until.since(now));
+        Some(QuotaStatus {
+            windows: windows.collect(),
+            held_for_ms: held_for.map(|wait| wait.as_millis() as u64),
+        })
+    }
+}
+
+impl Inspect for RateLimiter {
+    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
+        [
+            FindingKind::DefaultWindow.with(default_window(options)),
+            FindingKind::DefaultLimit.with(default_limit(options)),
+        ]
+    }
+
+    fn worst_case(
+        limiter: &RateLimiterOptions,
+        _: &PolicyOptions,
+        inner: Duration,
+        assumed: Assumptions,
+    ) -> Duration {
+        let wait = limiter.max_wait + assumed.round_trip * u32::from(limiter.shared);
+        let permits = if limiter.counts == Counts::Attempts { assumed.attempts } else { 1 };
+        inner.saturating_add(wait.saturating_mul(permits))
+    }
+
+    fn observe(&self, _: &Rules, calendar: Calendar, status: &mut PolicyStatus) {
+        status.quota = self.status(calendar.now);
+    }
+}
+
+/// A budget of tokens is usually for a minute, so a cost is left alone unless its name says otherwise.
+fn default_window(options: &PolicyOptions) -> Option<String> {
+    const PERIODS: [&str; 7] = ["sec", "hour", "day", "daily", "week", "month", "year"];
+    let usual = WindowOptions::default().window;
+    let (name, _) = options.rate_limiter.as_ref()?.also.iter().find(|(name, limit)| {
+        let names_a_period = PERIODS.iter().any(|period| canonical(name).contains(period));
+        let is_default = !limit.window_stated.0 && limit.window == usual;
+        is_default && (limit.max_requests.is_some() || names_a_period)
+    })?;
+    Some(format!(
+        "`also.{name}` has no `window`, so its limit is for {}; set one",
+        DurationText::print(usual)
+    ))
+}
+
+fn default_limit(options: &PolicyOptions) -> Option<String> {
+    let (limiter, usual) = (options.rate_limiter.as_ref()?, RateLimiterOptions::default());
+    let is_default = !limiter.limit_stated.0 && limiter.max_requests == usual.max_requests;
+    (is_default && !limiter.also.is_empty()).then(|| {
+        format!(
+            "beside `also`, the default limit of {} calls in {} applies too; set `max_requests`",
+            limiter.max_requests,
+            DurationText::print(limiter.window)
+        )
+    })
+}
