@@ -82,7 +82,9 @@ impl Series {
     ) -> Box<Self> {
         let own = metric.label.map(|(key, value)| Label::new(key, value));
         let labels: Vec<_> = labels.iter().cloned().chain(own).collect();
-        let mut this = Box::new(Self { metric, key: Key::from_parts(metric.name, labels), handle });
+        // An exporter retains the key at each registration, which is free if it is retained already.
+        let key = Key::from_parts(metric.name, labels).to_retained();
+        let mut this = Box::new(Self { metric, key, handle });
         this.describe(recorder);
         this.renew(recorder);
         this.count(0, recorder);
