@@ -87,7 +87,10 @@ fn check_and_verify_know_the_names_and_a_correction_satisfies_them() {
 
 #[test]
 fn an_entry_that_could_never_match_or_is_there_twice_is_refused() {
+    let too_many = "/{x}".repeat(26);
+    Config::from_toml(&file(&[(&too_many[4..], 1), ("/{x}", 1), ("/{*rest}", 1)])).unwrap();
     let refused = [
+        (too_many.as_str(), "25 parameters at most"),
         ("rates", "expected a path"),
         ("/rates?pair=x", "expected a path"),
         ("GTE /rates", "expected one method"),
