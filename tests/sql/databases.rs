@@ -121,7 +121,7 @@ pub async fn oracle_mysql() -> Server<MySql> {
     // The `mysqld` on the path may be MariaDB's.
     let installed = concat!(env!("CARGO_MANIFEST_DIR"), "/target/mysql/bin/mysqld");
     let program = std::env::var("MYSQLD").unwrap_or_else(|_| installed.into());
-    let mut daemon = Daemon::new("KILL").as_this_user();
+    let mut daemon = Daemon::new("KILL").run_by_this_user();
     let (port, folder) = (daemon.port, daemon.folder().display());
     let common = format!(
         "--no-defaults --user=root --datadir={folder}/data --tmpdir={folder} --skip-log-bin \

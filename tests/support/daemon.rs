@@ -36,7 +36,7 @@ impl Daemon {
     }
 
     /// For a server that agrees to run as root, and whose program no other user may be able to reach.
-    pub fn as_this_user(mut self) -> Self {
+    pub fn run_by_this_user(mut self) -> Self {
         self.runs_as_nobody = false;
         self
     }
