@@ -13,6 +13,15 @@ use crate::options::canonical;
 
 impl Registry {
     pub(super) fn change(&self, change: impl FnOnce(&mut Definitions)) -> Result<(), ConfigError> {
+        self.change_and_record(change, |_| {})
+    }
+
+    /// `record` runs under the lock of the swap, so no snapshot shows one without the other.
+    pub(super) fn change_and_record(
+        &self,
+        change: impl FnOnce(&mut Definitions),
+        record: impl FnOnce(&mut State),
+    ) -> Result<(), ConfigError> {
         let _changing = self.0.changing.lock();
         let (mut definitions, before) = {
             let state = self.0.state.lock();
@@ -33,6 +42,7 @@ impl Registry {
         state.settings = settings.clone();
         self.0.choices.follow(&settings);
         let replaced = std::mem::replace(&mut state.definitions, definitions);
+        record(&mut state);
         drop(state);
         drop((retired, replaced));
         log_news(&settings, &before);

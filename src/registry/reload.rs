@@ -55,15 +55,21 @@ impl Registry {
         let _changing = self.0.changing.lock();
         let result = config.and_then(|mut config| {
             config.file = config.file.or_else(|| self.file().ok());
-            self.change(|definitions| definitions.config = Arc::new(config))
+            self.change_and_record(
+                |definitions| definitions.config = Arc::new(config),
+                |state| {
+                    state.reloads.applied += 1;
+                    state.reloads.error = None;
+                },
+            )
         });
         match &result {
             Ok(()) => tracing::info!("the policies are reloaded"),
-            Err(error) => tracing::error!(%error, "the policies stay as they were"),
+            Err(error) => {
+                self.0.state.lock().reloads.error = Some(error.clone());
+                tracing::error!(%error, "the policies stay as they were");
+            }
         }
-        let reloads = &mut self.0.state.lock().reloads;
-        reloads.applied += u64::from(result.is_ok());
-        reloads.error = result.clone().err();
         result
     }
 

@@ -1,6 +1,7 @@
 use tower::{Layer, ServiceExt};
 
 use crate::prelude::*;
+use crate::support::observe::Log;
 
 #[tokio::test(start_paused = true)]
 async fn state_survives_every_reload_and_a_broken_file_changes_nothing() {
@@ -79,4 +80,26 @@ fn a_registry_without_a_file_names_the_cure() {
     for error in [Registry::new().reload(), Registry::new().watch()] {
         assert!(error.unwrap_err().to_string().contains("`from_file`"));
     }
+}
+
+#[test]
+fn a_reload_is_counted_by_the_time_that_it_is_in_force() {
+    /// A reload drops the old definition's closures right after its swap.
+    struct OnDrop(Registry, Log);
+
+    impl Drop for OnDrop {
+        fn drop(&mut self) {
+            self.1.push(self.0.snapshot().reloads);
+        }
+    }
+
+    let (registry, counts) = (registry("retry = {}"), Log::default());
+    let (watched, seen) = (registry.clone(), counts.clone());
+    let define = move |policy: tower_policy::PolicyBuilder| {
+        let on_drop = OnDrop(watched, seen);
+        policy.on_retry(move |_| _ = &on_drop)
+    };
+    registry.define("p", define).unwrap();
+    registry.apply(config("retry.max_retries = 1")).unwrap();
+    assert_eq!(counts.lines(), ["1"]);
 }
