@@ -1,11 +1,8 @@
 use std::io;
 use std::time::Duration;
 
-use tower_policy::{
-    Attempt, BoxError, Builder, Config, ConfigError, Event, FaultView, InstallError, IntoPredicate,
-    JobOutcome, Policy, PolicyBuilder, PolicyError, PolicyOptions, Registry, Resend,
-    UndefinedPolicies, Verdict,
-};
+use http::Extensions;
+use tower_policy::*;
 
 use crate::is_error;
 use crate::support::secs;
@@ -124,4 +121,29 @@ fn every_way_to_load_and_verify() {
     is_error::<ConfigError>();
     is_error::<InstallError>();
     is_error::<UndefinedPolicies>();
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+async fn marks_the_cache_and_nesting(policy: Policy, pool: sqlx::PgPool) -> Result<(), BoxError> {
+    let estimate = Cost::estimate(9);
+    estimate.settle(1);
+    let policy =
+        policy.priority(Priority::Low).plan("pro").cost(estimate).cost(1).faults_as_errors();
+    let call = |attempt: Attempt| Ok::<_, io::Error>(attempt.endpoint().is_some());
+    let later = move |attempt| std::future::ready(call(attempt));
+    let cached = || -> CachedCall<'_, bool> { policy.cached("key").heap_size(|_| 0) };
+    let Cached { value, stale, .. } = cached().execute(later).await?;
+    let _: (bool, Option<Duration>) = (value, stale.map(|Stale { age, .. }| age));
+    let _: [bool; 2] = [*cached().execute_owned(later).await?, *cached().execute_blocking(call)?];
+    policy.purge("key");
+    policy.purge_all();
+    policy.transact(&pool, async |mut tx| sqlx::query("SELECT 1").execute(&mut *tx).await).await?;
+    let _: Option<Attempt> =
+        Nesting::current().scope(async { Nesting::none().sync_scope(Attempt::current) }).await;
+    let _ = http::Request::builder()
+        .extension(Plan::named("pro"))
+        .extension(Cost::fixed(1))
+        .extension(Priority::Low);
+    let _: u32 = AttemptCount::of(&Extensions::new());
+    Ok(())
 }

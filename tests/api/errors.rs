@@ -2,10 +2,11 @@ use std::io;
 use std::time::Duration;
 
 use axum::response::IntoResponse;
-use tower_policy::{BoxError, Fault, Origin, PolicyError, TimeoutScope};
+use http::StatusCode;
+use tower_policy::*;
 
-use crate::is_error;
-use crate::support::policy;
+use crate::support::{policy, secs};
+use crate::{is_error, is_shareable};
 
 fn describe_fault(fault: &Fault<u8>) -> String {
     match fault {
@@ -72,4 +73,29 @@ async fn a_give_up_is_data_a_response_and_a_status() {
     assert_eq!(nested.flatten().map_inner(u32::from).into_inner(), Some(9));
     let _: PolicyError<io::Error> = io::Error::other("").into();
     is_error::<PolicyError<BoxError>>();
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+fn give_ups_are_made_and_found(error: PolicyError<u8>) {
+    let _: [PolicyError<u8>; 4] = [
+        PolicyError::retry_exhausted("p", 1, 0),
+        PolicyError::circuit_broken("p", None),
+        PolicyError::timeout("p", secs(1.0)),
+        PolicyError::rate_limited("p", secs(1.0)),
+    ];
+    if let Some(found) = GiveUp::find(&error) {
+        let _: (StatusCode, &str, Option<Duration>) =
+            (found.status(), found.detail(), found.retry_after());
+        let _ = found.into_response();
+    }
+    match error {
+        PolicyError::Overloaded { origin, retry_after, .. } => drop((origin, retry_after)),
+        PolicyError::MissingEndpointClient { origin, .. } => drop(origin),
+        PolicyError::UnlistedHost { origin, .. } => drop(origin),
+        PolicyError::Fault { fault: Fault::Shared, origin, .. } => drop(origin),
+        _ => {}
+    }
+    is_error::<GiveUp>();
+    is_error::<NotReady>();
+    is_shareable::<(Nesting, RenderLayer, Cost, Plan, Priority, Endpoint)>();
 }

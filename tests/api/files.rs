@@ -43,3 +43,12 @@ fn every_key_default_and_preset_means_what_it_meant_in_every_format() {
         );
     }
 }
+
+#[test]
+fn routes_caches_quotas_and_endpoints_mean_what_they_meant() {
+    let report = Config::from_toml(include_str!("v1/since_0_2.toml")).unwrap().check();
+    let policies =
+        report.policies.iter().map(|policy| (policy.name.clone(), json!(policy.options)));
+    let now = json!({ "policies": policies.collect::<serde_json::Value>(), "routes": report.routes, "store": report.store });
+    assert_contains(&now, &serde_json::from_str(include_str!("v1/since_0_2.json")).unwrap(), "");
+}

@@ -1,13 +1,12 @@
+use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_policy::layers::*;
 use tower_policy::mode::{Auto, Cloned, Flat, Http, Respond, Typed};
-use tower_policy::{
-    BoxError, InvalidOption, ParseError, Policy, PolicyLayer, PolicyOptions, PolicyService,
-    Protected, Registry,
-};
+use tower_policy::*;
 
 use crate::support::secs;
 use crate::{is_error, is_shareable};
@@ -154,4 +153,89 @@ async fn layers_and_their_services_can_be_named() -> Result<(), BoxError> {
         Registry,
     )>();
     Ok(())
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+struct Nobody;
+
+impl Resolve for Nobody {
+    async fn resolve(&self, _: &str, _: u16) -> io::Result<Vec<SocketAddr>> {
+        Ok(Vec::new())
+    }
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+fn options_in_code(policy: PolicyBuilder, url: WeightedUrl) -> PolicyBuilder {
+    let _: (&EndpointUrl, Option<u32>) = (&url.url, url.weight);
+    let _ = (Balance::Latency, QuotaHeaders::XRatelimit, QueueOrder::Fifo);
+    let _ = (AppliesTo::Safe, AppliesTo::Marked, Priority::Normal, Priority::Background);
+    let window = WindowOptions::default().max_requests(None).max_cost(Some(1)).window(secs(1.0));
+    let of_plan = PlanWindowOptions::default().max_requests(None).max_cost(None);
+    let plan =
+        PlanOptions::default().max_requests(None).burst(None).also([("a".into(), of_plan)].into());
+    let ejection = EjectionOptions::default().enabled(true).failure_threshold(1);
+    let ejection = ejection.break_duration(secs(1.0)).max_break_duration(secs(1.0));
+    policy
+        .priority(Priority::Critical)
+        .cache(|it: CacheOptions| {
+            it.ttl(secs(1.0)).stale_if_error(secs(1.0)).stale_while_revalidate(secs(1.0))
+        })
+        .cache(|it| {
+            it.soft_timeout(None).max_size(1).max_entry_size(1).ignore_headers(vec![]).per(None)
+        })
+        .load_shedding(|it: LoadSheddingOptions| it.max_lag(secs(1.0)))
+        .rate_limiter(|it| {
+            it.also(BTreeMap::from([("a".into(), window)])).plans([("b".into(), plan)].into())
+        })
+        .rate_limiter(|it| {
+            it.headers(Some(QuotaHeaders::Ietf))
+                .dry_run(true)
+                .counts(Counts::Attempts)
+                .follow_server(true)
+        })
+        .hedging(|it| it.applies_to(AppliesTo::Resendable))
+        .bulkhead(|it| it.queue_order(QueueOrder::Adaptive))
+        .circuit_breaker(|it| it.streak_duration(None))
+        .retry(|it| it.budget(Some(BudgetOptions::default().per(Per::Operation))))
+        .endpoints(|it: EndpointsOptions| {
+            it.urls(vec![url.weight(2)]).backups(vec![]).balance(Some(Balance::Weighted))
+        })
+        .endpoints(|it| it.ejection(ejection).resolve_every(None).slow_start(None))
+        .http(|it| it.propagate(true).max_total_replay_bytes(None))
+        .options(|all| all.sql = SqlOptions::default().conflict_retries(None).conflict_delay(None))
+        .resolver(Nobody)
+        .health_check(async |endpoint: Endpoint| {
+            let _: (&str, &str, Option<SocketAddr>) =
+                (endpoint.url(), endpoint.host(), endpoint.address());
+            true
+        })
+        .classify_value(|_: &u8| Some(Verdict::pass()))
+        .classify_response(|_: StatusCode, _: &HeaderMap| None)
+        .before_retry(async |next: NextAttempt| {
+            let _: (Option<StatusCode>, bool, &HeaderMap) =
+                (next.status(), next.is_repeat(), next.headers());
+            Some(next.with_header("a", HeaderValue::from(1)))
+        })
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+fn routes_and_clients(
+    registry: &Registry,
+    http: reqwest::Client,
+) -> Result<axum::Router, InvalidOption> {
+    let layer = PolicyLayer::by_route().priority(Priority::Low).plan("pro").cost(1);
+    let client = layer.faults_as_errors().client_side().layer(http.clone());
+    let client = client.per_endpoint(|_: Endpoint| reqwest::Client::builder().build());
+    let _: PolicyService<reqwest::Client> = client.idempotent().plan("pro").cost(Cost::estimate(1));
+    let cache = CacheLayer::new(CacheOptions::default())?;
+    cache.purge("http://a/");
+    cache.purge_all();
+    let _: CacheService<_> = cache.layer(http.clone());
+    let _: EndpointsService<_> =
+        EndpointsLayer::new(EndpointsOptions::default())?.layer(http.clone());
+    let _: LoadSheddingService<_> =
+        LoadSheddingLayer::new(LoadSheddingOptions::default())?.layer(http);
+    let render = RenderLayer::new(|give_up: GiveUp| give_up.code());
+    let _: Rendering<axum::Router> = render.layer(axum::Router::new());
+    Ok(axum::Router::new().layer(registry.layer_by_route().server_side()).layer(render))
 }

@@ -1,6 +1,5 @@
-//! A program written against version 0.1.0, which uses all of its public API, and the files that
-//! version reads. `since_0_2` is the same for what 0.2.0 adds. Add to them. A change that needs an
-//! edit here breaks somebody's program.
+//! The whole public API, by topic. A change that needs an edit here breaks somebody's program.
+//! The files in `v1` are samples of what users have stored, and never change.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::type_complexity, reason = "tests")]
 
@@ -9,11 +8,11 @@ mod support;
 
 mod calls;
 mod errors;
+mod everyday;
 mod files;
 mod integrations;
 mod layers;
 mod operating;
-mod since_0_2;
 mod store;
 
 /// What a type must be to sit in an application's state.

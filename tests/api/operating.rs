@@ -1,19 +1,18 @@
+use std::sync::Arc;
+
 use serde_json::json;
-use tower_policy::status::{
-    BulkheadStatus, CircuitStatus, Finding, FindingKind, PolicyReport, PolicyStatus, Report,
-    Second, Snapshot, StoreStatus,
-};
-use tower_policy::{Admin, BoxError, CircuitState, Config, ConfigError, ControlError, Registry};
+use tower_policy::status::*;
+use tower_policy::*;
 
 use crate::support::{registry, secs};
 use crate::{is_error, is_shareable};
 
 /// Checks that a value has these fields, and that its JSON has each under the same name.
 macro_rules! has {
-    ($value:expr, $type:ident { $($field:ident),* }) => {{
+    ($value:expr, $type:ident { $($field:ident)* }) => {{
         let (value, all) = (&$value, json!($value));
         let $type { $($field,)* .. } = value;
-        $(assert!(all.get(stringify!($field)).is_some_and(|member| *member == json!($field) || member.is_string()));)*
+        $(assert_eq!(all.get(stringify!($field)), Some(&json!($field)));)*
     }};
 }
 
@@ -30,38 +29,21 @@ async fn status_is_fields_and_json() -> Result<(), BoxError> {
 
     let (snapshot, report) = (registry.snapshot(), registry.check());
     let policy = &snapshot.policies[0];
-    has!(snapshot, Snapshot { policies, store, reloads, reload_error });
-    has!(snapshot.store.as_ref().unwrap(), StoreStatus { options, is_connected });
+    has!(snapshot, Snapshot { policies store reloads reload_error });
+    has!(snapshot.store.as_ref().unwrap(), StoreStatus { options is_connected });
     has!(
         policy,
-        PolicyStatus {
-            name,
-            is_defined,
-            strategies,
-            options,
-            circuits,
-            circuits_not_listed,
-            bulkhead,
-            traffic
-        }
+        PolicyStatus { name is_defined strategies options circuits circuits_not_listed bulkhead traffic }
     );
-    has!(policy.circuits[0], CircuitStatus { name, state, retry_after_ms });
-    has!(policy.bulkhead.as_ref().unwrap(), BulkheadStatus { running, queued });
-    has!(policy.traffic[0], Second { calls, failures, give_ups, p50_ms, p99_ms });
-    has!(report, Report { policies, store });
+    has!(policy.circuits[0], CircuitStatus { name state retry_after_ms });
+    has!(policy.bulkhead.as_ref().unwrap(), BulkheadStatus { running queued });
+    has!(policy.traffic[0], Second { calls failures give_ups p50_ms p99_ms });
+    has!(report, Report { policies store });
     has!(
         report.policies[0],
-        PolicyReport {
-            name,
-            strategies,
-            options,
-            worst_case,
-            worst_case_with_retry_after,
-            most_calls,
-            warnings
-        }
+        PolicyReport { name strategies options worst_case worst_case_with_retry_after most_calls warnings }
     );
-    has!(report.policies[0].warnings[0], Finding { kind, message });
+    has!(report.policies[0].warnings[0], Finding { kind message });
     Ok(())
 }
 
@@ -96,4 +78,62 @@ fn words_keep_their_spelling() {
     let _: (String, Report) = (Config::json_schema(), Config::default().check());
     is_error::<ControlError>();
     is_shareable::<(Admin, Config, Snapshot, Report)>();
+}
+
+#[allow(dead_code, reason = "it need only compile")]
+fn lifecycle_and_control(registry: Registry) -> Result<(), BoxError> {
+    let _: RegistryScope = registry.enter();
+    let config: Arc<Config> = registry.config();
+    let _: Option<Vec<String>> = config.section("own")?;
+    let _: Result<(), (bool, Vec<String>)> = registry
+        .readiness(&["p"])
+        .map_err(|why| (why.is_draining(), why.names().map(String::from).collect()));
+    registry.drain();
+    registry.isolate_endpoint("p", "http://a")?;
+    registry.close_endpoint("p", "http://a")?;
+    registry.reset_endpoint("p", "http://a")?;
+    let _ = ControlError::UnknownEndpoint;
+    let _: Vec<&Finding> = registry.check().warnings().collect();
+    let _ = [FindingKind::CacheIgnoresCredentials, FindingKind::DelayCutShort];
+    let _ = [FindingKind::NoRatio, FindingKind::UndefinedPolicy];
+    let _ = [Health::Healthy, Health::Degraded, Health::Failing, Health::Isolated];
+    let _ = [
+        FaultKind::Status,
+        FaultKind::Connection,
+        FaultKind::Timeout,
+        FaultKind::Nested,
+        FaultKind::Error,
+    ];
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn health_and_each_strategys_status_are_fields_and_json() {
+    let tables = "cache = {}\nload_shedding = {}\nrate_limiter = {}\ncircuit_breaker = {}
+        endpoints.urls = ['http://a']\n[[resilience.routes]]\nmatch = '/'\npolicy = 'p'";
+    let registry = registry(tables);
+    registry.use_store(crate::store::Memory::default()).unwrap();
+    registry.snapshot();
+    registry.policy("p").execute(async |_| Err::<(), ()>(())).await.unwrap_err();
+    let (snapshot, report) = (registry.snapshot(), registry.check());
+    let policy = &snapshot.policies[0];
+    has!(snapshot, Snapshot { taken_at_ms });
+    has!(snapshot.store.clone().unwrap(), StoreStatus { unsent_changes });
+    has!(*policy, PolicyStatus {
+        was_dropped health unhealthy_since_ms last_faults last_minute operations endpoints
+        endpoints_not_listed quota load_shedding cache history
+    });
+    has!(policy.last_faults[0], FaultStatus { kind description operation count first_at_ms last_at_ms });
+    has!(policy.last_minute, Period { started_at_ms p50_ms p99_ms });
+    has!(policy.last_minute.tally, Tally {
+        calls successes failures give_ups abandoned failed_attempts retries hedges timeouts fallbacks refused
+    });
+    has!(policy.last_minute.tally.refused, Refusals { load_shedding rate_limiter bulkhead circuit_breaker endpoints });
+    has!(policy.circuits[0], CircuitStatus { since_ms });
+    has!(policy.endpoints[0], EndpointStatus { name is_backup state retry_after_ms since_ms latency_ms in_flight share });
+    has!(policy.quota.clone().unwrap(), QuotaStatus { windows held_for_ms });
+    has!(policy.quota.clone().unwrap().windows[0], WindowStatus { name limit remaining });
+    has!(policy.load_shedding.clone().unwrap(), SheddingStatus { lag_ms is_overloaded });
+    has!(policy.cache.clone().unwrap(), CacheStatus { hits misses coalesced stale entries bytes });
+    has!(report.routes[0], RouteReport { pattern policy warnings });
 }

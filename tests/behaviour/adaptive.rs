@@ -1,4 +1,4 @@
-//! The adaptive limit, one rule at a time. `tests/no_harm.rs` has it on drawn traffic.
+//! The adaptive limit, one rule at a time. `tests/simulation/no_harm.rs` has it on drawn traffic.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! What policies do, on a paused clock.
+//! What each strategy does, on a paused clock unless a test needs sockets.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
@@ -11,7 +11,9 @@ mod blame;
 mod blocking;
 mod breaker;
 mod bulkhead;
+mod cache;
 mod contract;
+mod endpoints;
 mod errors;
 mod fallback;
 mod hedging;
@@ -21,6 +23,7 @@ mod nesting;
 mod overload;
 mod predicates;
 mod priority;
+mod quotas;
 mod rate_limiter;
 mod reentry;
 mod registry;

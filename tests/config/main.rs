@@ -1,4 +1,5 @@
-//! Configuration as people write it. Whatever reads the environment runs in a `Jail`.
+//! Configuration as people write it. These tests change the variables and the working folder, so
+//! they have a process of their own, and whatever reads either runs in a `Jail`.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::result_large_err, reason = "tests")]
 

@@ -188,3 +188,22 @@ fn a_preset_is_extended_key_by_key_from_a_file_or_from_code() {
     registry.extend("db", "sql").unwrap();
     check(registry, "db");
 }
+
+#[test]
+fn plans_and_windows_are_reached_through_extends_and_variables() {
+    Jail::expect_with(|jail| {
+        let base = "[resilience.policies.p.rate_limiter]\nalso.daily = { max_requests = 5, window = '1d' }\nalso.gone.max_cost = 1\nplans.pro.max_requests = 7";
+        let own = "extends = 'p'\nrate_limiter = { plans.pro.also.daily.max_requests = 8, also.gone.enabled = false }";
+        jail.create_file("a.toml", &format!("{base}\n[resilience.policies.q]\n{own}"))?;
+        jail.set_env("RESILIENCE__POLICIES__Q__RATE_LIMITER__ALSO__DAILY__MAX_REQUESTS", "6");
+        let config = Config::from_file("a.toml").unwrap();
+        let options = config.policy("q").unwrap().rate_limiter.as_ref().unwrap();
+        let (daily, pro) = (&options.also["daily"], &options.plans["pro"]);
+        assert_eq!(
+            (options.also.len(), daily.max_requests, daily.window),
+            (1, Some(6), std::time::Duration::from_secs(86_400))
+        );
+        assert_eq!((pro.max_requests, pro.also["daily"].max_requests), (Some(7), Some(8)));
+        Ok(())
+    });
+}

@@ -9,6 +9,9 @@ mod blame;
 mod callers;
 mod clients;
 mod defaults;
+mod gateway;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod http2;
 mod long_lived;
 #[cfg(feature = "reqwest-middleware")]

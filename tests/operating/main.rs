@@ -1,4 +1,4 @@
-//! Reloads, status, control and the check of a configuration.
+//! Reloads, status, control, the check of a configuration, and fleets.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
@@ -7,10 +7,17 @@ mod support;
 
 mod admin;
 mod check;
+#[cfg(feature = "cli")]
+mod command;
+#[cfg(feature = "redis-tls")]
+mod fleet;
+// It needs Chromium, so it asks for a feature that a plain `cargo test` does not have.
 mod control;
 mod dashboard;
 mod health;
 mod metrics;
+#[cfg(feature = "cli")]
+mod page;
 mod prometheus;
 mod reload;
 mod watch;

@@ -1,0 +1,220 @@
+//! The example gateway, as a process.
+
+use crate::support::eventually;
+use crate::support::gateway::{Gateway, example, proxy_config, signal};
+use crate::support::servers::{Feed, Upstream, client, serve};
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Redirect};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+#[tokio::test]
+async fn the_demo_shows_a_retry_a_429_a_503_and_a_504() {
+    let gateway = Gateway::start(None).await;
+    let expected = [
+        ("flaky", 200),
+        ("limited", 200),
+        ("limited", 200),
+        ("limited", 429),
+        ("down", 503),
+        ("slow", 504),
+    ];
+    for (path, status) in expected {
+        assert_eq!(
+            client().get(format!("{}/{path}", gateway.url)).send().await.unwrap().status(),
+            status,
+            "{path}"
+        );
+    }
+    let metrics = client()
+        .get(format!("{}/metrics", gateway.admin))
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    let retries = metrics.lines().find(|line| {
+        line.starts_with(r#"resilience_retry_attempts_total{policy="flaky-upstream""#)
+    });
+    assert!(retries.unwrap().ends_with(" 2"), "{metrics}");
+}
+
+#[tokio::test]
+async fn passes_requests_on_without_hop_by_hop_headers_and_follows_no_redirect() {
+    let upstream =
+        Upstream::start(|_| ([("keep-alive", "timeout=1")], Redirect::temporary("/elsewhere")))
+            .await;
+    let gateway = Gateway::start(Some(&proxy_config(&upstream.url, "policy = 'p'", ""))).await;
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap();
+    let request = client.patch(format!("{}/a%2Fb//c?x=%20&y", gateway.url)).body("bytes");
+    let response = request
+        .header("connection", "x-hop")
+        .header("x-hop", "1")
+        .header("x-end", "2")
+        .send()
+        .await
+        .unwrap();
+    assert_eq!((response.status().as_u16(), response.headers().get("keep-alive")), (307, None));
+
+    let [(head, body)] = &upstream.seen()[..] else { panic!("not one call") };
+    assert_eq!(
+        (head.method.as_str(), &*head.uri.to_string(), &body[..]),
+        ("PATCH", "/a%2Fb//c?x=%20&y", &b"bytes"[..])
+    );
+    assert_eq!(
+        ["x-hop", "connection", "x-end"].map(|name| head.headers.contains_key(name)),
+        [false, false, true]
+    );
+    assert_eq!(head.headers["host"], upstream.url.trim_start_matches("http://"));
+}
+
+#[tokio::test]
+async fn a_path_that_would_leave_its_route_is_refused() {
+    let upstream = Upstream::start(|_| ()).await;
+    let gateway = Gateway::start(Some(&proxy_config(&upstream.url, "", ""))).await;
+    for path in ["/a/../b", "/a/%2E%2e/b", "/a\\..\\b"] {
+        let mut socket = tokio::net::TcpStream::connect(gateway.url.trim_start_matches("http://"))
+            .await
+            .unwrap();
+        socket
+            .write_all(format!("GET {path} HTTP/1.1\r\nconnection: close\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        let mut response = String::new();
+        socket.read_to_string(&mut response).await.unwrap();
+        assert!(response.starts_with("HTTP/1.1 400"), "{path}: {response}");
+    }
+    assert_eq!(upstream.calls(), 0);
+}
+
+#[tokio::test]
+async fn streams_both_ways_and_finishes_a_running_call_on_sigterm() {
+    let echo =
+        serve(Router::new().fallback(async |request: Request| request.into_body().into_response()))
+            .await;
+    let keys = "policy = 'edge'\nupstream_policy = 'p'";
+    let mut gateway =
+        Gateway::start(Some(&proxy_config(&echo, keys, "retry = {}\nbulkhead = {}"))).await;
+    let (feed, body) = Feed::of_any_type();
+    feed.data("ping");
+    let mut response = client()
+        .put(format!("{}/echo", gateway.url))
+        .body(reqwest::Body::wrap(body))
+        .send()
+        .await
+        .unwrap();
+    assert_eq!(response.chunk().await.unwrap().unwrap(), "ping");
+
+    signal(gateway.process.id().unwrap(), "TERM");
+    let address = gateway.url.trim_start_matches("http://");
+    eventually("it stopped listening", async || {
+        tokio::net::TcpStream::connect(address).await.is_err()
+    })
+    .await;
+    feed.data("pong");
+    drop(feed);
+    assert_eq!(response.text().await.unwrap(), "pong");
+    assert!(gateway.process.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn a_bad_config_ends_it_with_the_message() {
+    let good = proxy_config("http://127.0.0.1:1", "", "");
+    let mistakes = [
+        (format!("{good}timeout = 5"), "needs a unit"),
+        (good.replace("{*rest}", ":id"), "not :name"),
+        (good.replace("{*rest}", "{open"), "route \"/{open\""),
+        (good.replace("http://", ""), "upstream must be a URL"),
+        (good.replace("upstream", "polcy = 'p'\nupstream"), "did you mean `policy`?"),
+        (format!("{good}\n{}", good.replace("policies.p", "default")), "conflict"),
+    ];
+    for (config, message) in mistakes {
+        let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+        std::fs::write(&file, config).unwrap();
+        let output =
+            example("axum_gateway").arg("--config").arg(file.path()).output().await.unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains(message), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn limits_each_caller_behind_a_trusted_proxy() {
+    let upstream = Upstream::start(|_| ()).await;
+    let tables = "rate_limiter = { max_requests = 1, per = 'client_ip' }\nhttp.trusted_proxies = ['127.0.0.1']";
+    let gateway = Gateway::start(Some(&proxy_config(&upstream.url, "policy = 'p'", tables))).await;
+    for (caller, status) in [("192.0.2.1", 200), ("192.0.2.2", 200), ("192.0.2.1", 429)] {
+        let request = client().get(format!("{}/a", gateway.url)).header("x-forwarded-for", caller);
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
+async fn replays_an_upload_at_the_route_or_at_the_client() {
+    for keys in ["policy = 'p'", "upstream_policy = 'p'"] {
+        let upstream = Upstream::with_statuses(&[503, 200]).await;
+        let gateway =
+            Gateway::start(Some(&proxy_config(&upstream.url, keys, "retry.base_delay = 0"))).await;
+        let (feed, body) = Feed::of_any_type();
+        feed.data("one ").data("two");
+        drop(feed);
+        let request = client().put(format!("{}/a", gateway.url)).body(reqwest::Body::wrap(body));
+        assert_eq!(request.send().await.unwrap().status(), 200);
+        assert_eq!(
+            upstream.seen().into_iter().map(|(_, body)| body).collect::<Vec<_>>(),
+            ["one two"; 2]
+        );
+    }
+}
+
+#[tokio::test]
+async fn it_serves_http_on_a_system_without_certificates() {
+    let (upstream, empty) = (Upstream::start(|_| ()).await, tempfile::TempDir::new().unwrap());
+    let gateway = Gateway::start_with(Some(&proxy_config(&upstream.url, "", "")), |command| {
+        command.env("SSL_CERT_FILE", empty.path().join("none")).env("SSL_CERT_DIR", empty.path());
+    })
+    .await;
+    assert_eq!(client().get(format!("{}/a", gateway.url)).send().await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn reads_its_routes_from_json_and_yaml_and_follows_them_unless_they_are_wrong() {
+    let upstream = Upstream::start(|_| ()).await;
+    let json = |path: &str| {
+        format!(
+            r#"{{"Routes": [{{"Path": "{path}", "Upstream": "{}"}}], "Resilience": {{}}}}"#,
+            upstream.url
+        )
+    };
+    let yaml = |path: &str| {
+        format!("routes:\n  - path: {path}\n    upstream: {}\nresilience: {{}}\n", upstream.url)
+    };
+    type Text<'a> = &'a dyn Fn(&str) -> String;
+    let formats: [(_, Text); 2] = [("gateway.json", &json), ("gateway.yaml", &yaml)];
+    for (name, text) in formats {
+        let folder = tempfile::TempDir::new().unwrap();
+        let (file, log) = (folder.path().join(name), folder.path().join("log"));
+        std::fs::write(&file, text("/old")).unwrap();
+        let gateway = Gateway::start_with(None, |command| {
+            let log = std::fs::File::create(&log).unwrap();
+            command.arg("--config").arg(&file).env("RUST_LOG", "error").stderr(log);
+        })
+        .await;
+        let status = async |path| {
+            client().get(format!("{}{path}", gateway.url)).send().await.unwrap().status()
+        };
+        assert_eq!([status("/old").await, status("/new").await], [200, 404]);
+
+        std::fs::write(&file, text("/new")).unwrap();
+        eventually("it follows", async || status("/new").await == 200).await;
+        std::fs::write(&file, text("/:wrong")).unwrap();
+        let said = || std::fs::read_to_string(&log).unwrap();
+        eventually("it says why not", async || said().contains("stay as they were: route")).await;
+        assert_eq!([status("/old").await, status("/new").await], [404, 200]);
+    }
+}
