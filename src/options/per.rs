@@ -49,11 +49,6 @@ impl Per {
     pub(crate) fn is_caller(&self) -> bool {
         !matches!(self, Self::Policy | Self::Operation)
     }
-
-    /// Whether a key is that of one caller. Many may share an address.
-    pub(crate) fn names_caller(&self) -> bool {
-        matches!(self, Self::Header(_) | Self::Key(_))
-    }
 }
 
 type Feed = dyn Fn(&dyn Any, &mut dyn Hasher) -> Option<()> + Send + Sync;

@@ -18,6 +18,7 @@ enum Meaning {
     Transient,
     /// The server takes no writes, as the old primary after a failover. A new connection may
     /// reach the new one.
+    #[cfg_attr(not(any(feature = "mysql", feature = "tiberius")), allow(dead_code))]
     ReadOnly,
     /// The transaction takes no writes. PostgreSQL says the same whether the caller has asked for
     /// that or the server is a standby.

@@ -36,6 +36,7 @@ options! {
 
 impl CacheOptions {
     /// How long others wait for a body. It may be a stream without end.
+    #[cfg(feature = "cache")]
     pub(crate) const BODY_PATIENCE: Duration = Duration::from_secs(5);
 
     pub(crate) const ROUTE_NEEDS_PER: &str = "a cache on a route needs `cache.per`: `policy` if all \

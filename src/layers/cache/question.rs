@@ -229,3 +229,10 @@ pub fn name_of(question: &Question<'_>) -> Vec<u8> {
 pub fn name_of_value(key: &str) -> Vec<u8> {
     [&[Kind::Value as u8], key.as_bytes()].concat()
 }
+
+impl Per {
+    /// Whether a key is that of one caller. Many may share an address.
+    pub(super) fn names_caller(&self) -> bool {
+        matches!(self, Self::Header(_) | Self::Key(_))
+    }
+}
