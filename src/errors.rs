@@ -10,6 +10,7 @@ mod origin;
 pub(crate) mod outcome;
 pub(crate) mod redact;
 mod response;
+pub(crate) mod sealed;
 #[cfg(feature = "grpc")]
 mod tonic;
 pub(crate) mod verdict;

@@ -56,6 +56,8 @@
 //! | neutral | a result that the breaker neither counts as a fault nor as a success |
 //! | give-up | a [`PolicyError`] of the policy's own: a refusal, a timeout, or attempts used up |
 
+// What calls show to a cache is compiled with or without one.
+#![cfg_attr(not(feature = "cache"), allow(dead_code, unused_imports))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each imports only those after it. `tests/layout.rs` holds them to that.

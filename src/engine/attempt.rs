@@ -1,37 +1,31 @@
 //! The innermost step: one attempt.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project_lite::pin_project;
-
-use super::invoker::Reply;
 use super::nesting::{self, Report, Scope};
+use super::result::Judge;
 use super::rules::Rules;
 use super::{
-    Attempt, Background, BackgroundAttempt, Cancel, FailureOf, Invoker, Launch, OutcomeOf,
-    Protocol, Step, StepContext, result,
+    Attempt, Background, BackgroundAttempt, Cancel, Launch, Stack, Step, StepContext, result,
 };
 use crate::errors::Fault;
-use crate::errors::outcome::Outcome;
+use crate::errors::outcome::{Failure, Outcome};
 use crate::errors::verdict::{Effect, Resend, Verdict};
 use crate::telemetry::Warning;
 
-pin_project! {
-    pub struct AttemptStep<Inv: Invoker> {
-        phase: Phase,
-        // Which of the call's attempts this is, from `Readying` on.
-        number: u32,
-        // While `Running`, one of these two is set.
-        #[pin]
-        here: Option<Inv::Future>,
-        away: Option<Box<BackgroundAttempt<Reply<Inv>>>>,
-        scope: Scope,
-    }
+#[derive(Default)]
+pub struct AttemptStep {
+    phase: Phase,
+    /// Which of the call's attempts this is, from `Readying` on.
+    number: u32,
+    /// Set while it runs in the background. Otherwise the request holds its future.
+    away: Option<Box<BackgroundAttempt>>,
+    scope: Scope,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
+    #[default]
     Idle,
     /// It waits for the service's `poll_ready`.
     Readying,
@@ -40,70 +34,54 @@ enum Phase {
     Overdue,
 }
 
-impl<Inv: Invoker> Default for AttemptStep<Inv> {
-    #[inline]
-    fn default() -> Self {
-        Self { phase: Phase::Idle, number: 0, here: None, away: None, scope: Scope::default() }
-    }
-}
-
-impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
-    fn poll(
-        mut self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
+impl<Set: Stack> Step<Set> for AttemptStep {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let is_new = self.phase != Phase::Running;
-        if is_new && let Err(outcome) = ready!(self.as_mut().poll_ready(call, cx)) {
+        if is_new && let Err(outcome) = ready!(self.poll_ready(call, cx)) {
             return Poll::Ready(outcome);
         }
-        let mut this = self.project();
-        if is_new && let Err(outcome) = begin(this.scope, call) {
+        let Self { phase, number, away, scope } = self;
+        if is_new && let Err(outcome) = begin(scope, call) {
             return Poll::Ready(outcome);
         }
         // The user's code is about to run, and may take any time.
         call.now = None;
-        let entered = this.scope.enter(call.inherited(*this.number), call.history.writes.as_ref());
+        let entered = scope.enter(call.inherited(*number), call.history.writes.as_ref());
         if is_new {
             let attempt = Attempt {
-                number: *this.number,
+                number: *number,
                 deadline: call.lane.deadline,
                 endpoint: call.lane.endpoint.take(),
             };
             let background = call.is_in_background().then(|| background(call));
-            match call.invoker.launch(call.protocol, attempt, background) {
-                Launch::Here(future) => {
-                    this.here.set(Some(future));
-                    if call.is_in_background() && !Inv::DETACHES {
-                        warn_of_borrowing(call.rules());
-                    }
+            match call.request.launch(attempt, background) {
+                Launch::Here(()) if call.is_in_background() && !call.facts.detaches => {
+                    warn_of_borrowing(call.rules());
                 }
-                Launch::Away(away) => *this.away = Some(away),
+                Launch::Here(()) => {}
+                Launch::Away(launched) => *away = Some(launched),
             }
-            *this.phase = Phase::Running;
+            (*phase, call.begun.is_launched) = (Phase::Running, true);
         }
-        let polled = match this.here.as_mut().as_pin_mut() {
-            Some(future) => future.poll(cx),
-            None => BackgroundAttempt::poll(this.away, cx),
-        };
-        drop(entered);
-        let report = read_report(this.scope, call, cx);
-        let reply = ready!(polled);
+        let (rules, operation) = (call.rules(), call.operation);
+        let judge = Judge { number: *number, rules, operation, facts: &call.facts };
+        let polled = call.request.poll_attempt(away.as_deref_mut(), entered, &judge, cx);
+        let report = read_report(scope, call, cx);
+        let returned = ready!(polled);
 
-        this.here.set(None);
-        *this.phase = Phase::Idle;
-        let mut outcome = result::classify(reply, *this.number, report, call);
+        (*phase, *away) = (Phase::Idle, None);
+        let mut outcome = result::outcome(returned, report, call);
         let Outcome::Failed(failure) = &mut outcome else {
-            end(this.scope, call);
+            end(scope, call);
             return Poll::Ready(outcome);
         };
-        settle_write(this.scope, failure, call);
+        settle_write(scope, failure, call);
         if failure.verdict.fault {
-            this.scope.revoke(Cancel::Neutral);
+            scope.revoke(Cancel::Neutral);
         }
-        end(this.scope, call);
+        end(scope, call);
         if result::is_our_timeout(&mut failure.verdict, call) {
-            *this.phase = Phase::Overdue;
+            *phase = Phase::Overdue;
             return Poll::Pending;
         }
         result::update_history(&mut failure.verdict, call);
@@ -111,46 +89,49 @@ impl<Set, Inv: Invoker> Step<Set, Inv> for AttemptStep<Inv> {
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let mut this = self.project();
-        let mut why = why.after_waiting(call.protocol.waited_for_caller());
-        if std::mem::replace(this.phase, Phase::Idle) == Phase::Readying {
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { phase, number, away, scope } = self;
+        let was_here = *phase == Phase::Running && away.is_none();
+        let mut why = why.after_waiting(call.request.waited_for_caller());
+        if std::mem::replace(phase, Phase::Idle) == Phase::Readying {
             call.history.readying -= 1;
             // Hedges share the service, and another may still be waiting for it.
             if call.history.readying == 0 {
-                call.invoker.withdraw();
+                call.request.withdraw();
             }
         }
-        let mut away = this.away.take();
+        let mut away = away.take();
         if away.as_ref().is_some_and(|away| !away.has_begun()) {
             why = Cancel::Neutral;
         }
         // What the total timeout leaves behind may finish. Anything else is told to stop.
         if away.is_some() && call.now() >= call.lane.total_timeout_at {
             away = None;
-            end(this.scope, call);
+            end(scope, call);
         }
-        let was_here = this.here.is_some();
-        let entered = this.scope.enter(call.inherited(*this.number), None);
-        nesting::cancelling(why, || this.here.set(None));
+
+        let entered = scope.enter(call.inherited(*number), None);
+        if was_here {
+            nesting::cancelling(why, || call.request.drop_attempt(*number));
+        }
         drop(entered);
-        this.scope.revoke(why);
-        end(this.scope, call);
+        scope.revoke(why);
+        end(scope, call);
         if let Some(away) = away {
             away.stop();
         }
-        if was_here { why.after_waiting(call.invoker.waited_for_connection()) } else { why }
+        if was_here { why.after_waiting(call.request.waited_for_connection()) } else { why }
     }
 }
 
-impl<Inv: Invoker> AttemptStep<Inv> {
+impl AttemptStep {
     /// Waits until the attempt may start, or gives the outcome of one that cannot.
     #[inline(always)]
-    fn poll_ready<Set>(
-        mut self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
+    fn poll_ready<Set: Stack>(
+        &mut self,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), OutcomeOf<Inv>>> {
+    ) -> Poll<Result<(), Outcome>> {
         if self.phase == Phase::Overdue {
             return Poll::Pending;
         }
@@ -159,16 +140,16 @@ impl<Inv: Invoker> AttemptStep<Inv> {
             if call.lane.deadline.is_before(nesting::deadline()) {
                 return Poll::Pending;
             }
-            self.as_mut().cancel(call, Cancel::Neutral);
+            self.cancel(call, Cancel::Neutral);
             return Poll::Ready(Err(call.too_late()));
         }
-        let this = self.project();
-        if *this.phase == Phase::Idle {
-            (*this.phase, *this.number) = (Phase::Readying, call.count_attempt());
+        let Self { phase, number, .. } = self;
+        if *phase == Phase::Idle {
+            (*phase, *number) = (Phase::Readying, call.count_attempt());
             call.history.readying += 1;
         }
-        let readiness = ready!(call.invoker.poll_ready(call.lane.endpoint.as_ref(), cx));
-        *this.phase = Phase::Idle;
+        let readiness = ready!(call.request.poll_ready(call.lane.endpoint.as_ref(), cx));
+        *phase = Phase::Idle;
         call.history.readying -= 1;
         if let Err(error) = readiness {
             return Poll::Ready(Err(result::never_ready(error, call)));
@@ -184,22 +165,19 @@ impl<Inv: Invoker> AttemptStep<Inv> {
 /// Tells the enclosing attempts of one that is about to start, or gives the outcome of a write that
 /// they rule out.
 #[inline]
-fn begin<Set, Inv: Invoker>(
-    scope: &mut Scope,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> Result<(), OutcomeOf<Inv>> {
+fn begin<Set: Stack>(scope: &mut Scope, call: &mut StepContext<'_, Set>) -> Result<(), Outcome> {
     if !nesting::is_in_attempt() {
         return Ok(());
     }
     scope.nest();
     // The call may be using the connection of the transaction around it, so it is not hedged.
     call.history.has_transaction |= nesting::is_in_transaction();
-    if call.protocol.is_transaction() {
+    if call.facts.is_transaction {
         nesting::report(Report { has_transaction: true, ..Report::EMPTY });
     }
     // A transaction that can no longer commit is no write.
     if let Effect::Write(id) = call.effect()
-        && !(Inv::SEES_COMMIT && scope.is_revoked())
+        && !(call.facts.sees_commit && scope.is_revoked())
         && !scope.begin_write(id)
     {
         scope.end();
@@ -211,9 +189,9 @@ fn begin<Set, Inv: Invoker>(
 }
 
 #[inline]
-fn read_report<Set, Inv: Invoker>(
+fn read_report<Set: Stack>(
     scope: &Scope,
-    call: &mut StepContext<'_, Set, Inv>,
+    call: &mut StepContext<'_, Set>,
     cx: &Context<'_>,
 ) -> Report {
     let waker = call.lane.is_hedged.then(|| cx.waker());
@@ -225,11 +203,7 @@ fn read_report<Set, Inv: Invoker>(
 
 /// Corrects what the enclosing attempts know of this one, by what its failure shows.
 #[cold]
-fn settle_write<Set, Inv: Invoker>(
-    scope: &mut Scope,
-    failure: &FailureOf<Inv>,
-    call: &StepContext<'_, Set, Inv>,
-) {
+fn settle_write<Set: Stack>(scope: &mut Scope, failure: &Failure, call: &StepContext<'_, Set>) {
     let verdict = &failure.verdict;
     // A database that answers with the code of a fault has not run the statement, or has undone it.
     let has_code = call.is_sql() && verdict.cause.is_some();
@@ -246,8 +220,8 @@ fn settle_write<Set, Inv: Invoker>(
 }
 
 #[inline]
-fn end<Set, Inv: Invoker>(scope: &mut Scope, call: &mut StepContext<'_, Set, Inv>) {
-    if Inv::SEES_COMMIT {
+fn end<Set: Stack>(scope: &mut Scope, call: &mut StepContext<'_, Set>) {
+    if call.facts.sees_commit {
         // If it came as far as COMMIT, that has put a write of its own on record.
         scope.undo_write();
     }
@@ -258,7 +232,7 @@ fn end<Set, Inv: Invoker>(scope: &mut Scope, call: &mut StepContext<'_, Set, Inv
 }
 
 #[cold]
-fn background<Set, Inv: Invoker>(call: &StepContext<'_, Set, Inv>) -> Background {
+fn background<Set: Stack>(call: &StepContext<'_, Set>) -> Background {
     Background {
         deadline: call.lane.deadline,
         hold: call.lane.hold.clone(),

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::{Deadline, Hold, Nesting, Threads};
+use crate::errors::sealed::Sealed;
 use crate::util::time::Moment;
 
 /// Lets an attempt keep running after its caller has timed out. Use it inside the attempt's
@@ -25,8 +26,8 @@ pub struct Background {
 }
 
 /// The caller's end of an attempt in the background. Dropping it lets the attempt finish.
-pub struct BackgroundAttempt<R> {
-    result: Option<oneshot::Receiver<thread::Result<R>>>,
+pub struct BackgroundAttempt {
+    result: Option<oneshot::Receiver<thread::Result<Sealed>>>,
     stop: oneshot::Sender<()>,
     has_begun: Arc<AtomicBool>,
 }
@@ -35,7 +36,14 @@ impl Background {
     pub fn spawn<R: Send + 'static>(
         self,
         work: impl Future<Output = R> + Send + 'static,
-    ) -> Box<BackgroundAttempt<R>> {
+    ) -> Box<BackgroundAttempt> {
+        self.spawn_boxed(Box::pin(async { Sealed::new(work.await) }))
+    }
+
+    fn spawn_boxed(
+        self,
+        work: Pin<Box<dyn Future<Output = Sealed> + Send>>,
+    ) -> Box<BackgroundAttempt> {
         let Self { deadline, hold, threads, .. } = self;
         let ((answer, result), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let has_begun = Arc::new(AtomicBool::new(false));
@@ -61,7 +69,7 @@ impl Background {
     pub fn spawn_thread<R: Send + 'static>(
         self,
         work: impl FnOnce() -> R + Send + 'static,
-    ) -> Option<Box<BackgroundAttempt<R>>> {
+    ) -> Option<Box<BackgroundAttempt>> {
         let Self { deadline, hold, hedged, .. } = self;
         if deadline.is_none() && !hedged {
             return None;
@@ -69,7 +77,7 @@ impl Background {
         let (answer, result) = oneshot::channel();
         let (nesting, span) = (Nesting::current(), tracing::Span::current());
         let attempt = move || {
-            let work = || span.in_scope(|| nesting.sync_scope(work));
+            let work = || span.in_scope(|| Sealed::new(nesting.sync_scope(work)));
             let result = catch_unwind(AssertUnwindSafe(work));
             drop(hold);
             let _ = answer.send(result);
@@ -100,17 +108,14 @@ async fn run_unless_stopped<R>(
     .await
 }
 
-impl<R> BackgroundAttempt<R> {
+impl BackgroundAttempt {
     /// An attempt that came too late to start, or lost its runtime, never answers: the timeout
     /// does.
-    #[inline(never)]
-    pub(super) fn poll(away: &mut Option<Box<Self>>, cx: &mut Context<'_>) -> Poll<R> {
-        let Some(this) = away else { return Poll::Pending };
-        let Some(result) = &mut this.result else { return Poll::Pending };
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Sealed> {
+        let Some(result) = &mut self.result else { return Poll::Pending };
         let answer = ready!(Pin::new(result).poll(cx));
-        this.result = None;
+        self.result = None;
         let Ok(answer) = answer else { return Poll::Pending };
-        *away = None;
         Poll::Ready(answer.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 

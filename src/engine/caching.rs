@@ -1,6 +1,7 @@
 //! What the cache needs to know of a call, whichever library its types are from.
 
 use std::any::TypeId;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +10,17 @@ use http::{HeaderMap, Method, Response, StatusCode, Version};
 use http_body_util::combinators::UnsyncBoxBody;
 
 use super::rules::CacheSlot;
-use super::{Hold, Protocol};
+use super::typed::{Lent, Typed};
+use super::{AnyRequest, CachingOf, Hold, Invoker, Protocol};
 use crate::errors::BoxError;
+use crate::errors::outcome::Outcome;
 use crate::options::Priority;
 
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
 
 /// The cache's way into calls of the protocol `P`.
 pub trait Caching<P: Protocol> {
-    /// If not, the cache's step compiles to nothing.
+    /// If not, the cache's step passes these calls through.
     const APPLIES: bool = true;
 
     /// `None` once the request has been sent, unless it is [kept](Self::keep_request).
@@ -39,7 +42,7 @@ pub trait Caching<P: Protocol> {
         None
     }
 
-    fn request_headers(_call: &P) -> Option<&HeaderMap> {
+    fn kept_headers(_call: &P) -> Option<&HeaderMap> {
         None
     }
 
@@ -63,6 +66,89 @@ pub trait Caching<P: Protocol> {
 
     fn map_body(output: P::Output, _change: impl FnOnce(BoxBody) -> BoxBody) -> P::Output {
         output
+    }
+}
+
+/// [`Caching`], with the call's types taken off.
+pub trait Cacheable {
+    fn question(&self) -> Option<Question<'_>>;
+    fn answer<'o>(&'o self, outcome: &'o Outcome) -> Option<Answer<'o>>;
+    /// Makes a kept answer the output. Returns false if it is of another type.
+    fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool;
+    /// `None` if the call borrows something, and so cannot move to another task.
+    fn fork(&mut self, priority: Priority) -> Option<Box<dyn Fork>>;
+    fn share(&mut self);
+    fn take_told(&mut self) -> Option<HeaderMap>;
+    fn kept_headers(&self) -> Option<&HeaderMap>;
+    fn keep_request(&mut self) -> Option<&mut HeaderMap>;
+    fn is_write(&self) -> bool;
+    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>>;
+    fn headers_mut(&mut self) -> Option<&mut HeaderMap>;
+    fn map_body(&mut self, change: Box<dyn FnOnce(BoxBody) -> BoxBody>);
+}
+
+impl<Inv: Invoker> Cacheable for Lent<'_, Inv> {
+    fn question(&self) -> Option<Question<'_>> {
+        CachingOf::<Inv>::question(self.protocol)
+    }
+
+    fn answer<'o>(&'o self, outcome: &'o Outcome) -> Option<Answer<'o>> {
+        CachingOf::<Inv>::answer(self.protocol, self.output_in(outcome)?)
+    }
+
+    fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool {
+        let output = CachingOf::<Inv>::replay(self.protocol, kept, stale);
+        output.map(|output| self.output = Some(output)).is_some()
+    }
+
+    fn fork(&mut self, priority: Priority) -> Option<Box<dyn Fork>> {
+        if const { !CachingOf::<Inv>::APPLIES } {
+            return None;
+        }
+        self.invoker.fork(|| CachingOf::<Inv>::fork(self.protocol, priority))
+    }
+
+    fn share(&mut self) {
+        CachingOf::<Inv>::share(self.protocol);
+    }
+
+    fn take_told(&mut self) -> Option<HeaderMap> {
+        CachingOf::<Inv>::take_told(self.protocol)
+    }
+
+    fn kept_headers(&self) -> Option<&HeaderMap> {
+        CachingOf::<Inv>::kept_headers(self.protocol)
+    }
+
+    fn keep_request(&mut self) -> Option<&mut HeaderMap> {
+        CachingOf::<Inv>::keep_request(self.protocol)
+    }
+
+    fn is_write(&self) -> bool {
+        CachingOf::<Inv>::is_write(self.protocol)
+    }
+
+    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>> {
+        CachingOf::<Inv>::take_route_caches(self.protocol)
+    }
+
+    fn headers_mut(&mut self) -> Option<&mut HeaderMap> {
+        CachingOf::<Inv>::headers_mut(self.output.as_mut()?)
+    }
+
+    fn map_body(&mut self, change: Box<dyn FnOnce(BoxBody) -> BoxBody>) {
+        self.output = self.output.take().map(|output| CachingOf::<Inv>::map_body(output, change));
+    }
+}
+
+/// A copy of a call that borrows nothing, and so can run on a task of its own.
+pub trait Fork: Send {
+    fn lend(&mut self) -> Box<dyn AnyRequest + '_>;
+}
+
+impl<Inv: Invoker<Future: Send, Protocol: Send> + Send> Fork for Pin<Box<Typed<Inv>>> {
+    fn lend(&mut self) -> Box<dyn AnyRequest + '_> {
+        Box::new(self.as_mut().lend())
     }
 }
 

@@ -1,33 +1,80 @@
-use std::any::TypeId;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::HeaderMap;
 
 use super::{
-    Attempts, Cancel, Deadline, FailureOf, Guards, Has, History, Hold, Invoker, OutcomeOf,
-    OutputOf, Plan, Protocol, Strategy, nesting,
+    AnyRequest, Attempts, Cancel, Deadline, Facts, Guards, Has, History, Hold, Plan, PlanGuard,
+    Stack, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
-use crate::errors::outcome::{Outcome, Refusal};
+use crate::errors::outcome::{Failure, Outcome, Refusal};
+use crate::errors::sealed::Sealed;
 use crate::errors::verdict::{Resend, Verdict};
-use crate::errors::{self, Fault, FaultView, Origin, TimeoutScope, Unwrapped};
+use crate::errors::{Fault, FaultView, Origin, TimeoutScope, Unwrapped};
 use crate::options::{Endpoint, Priority};
 use crate::telemetry::{OperationId, Refusals, Reporter};
-use crate::util::time::{Moment, ThreadClock};
+use crate::util::time::{Alarm, Moment, ThreadClock};
+
+/// What lasts for the whole call. The steps borrow it for each poll.
+pub struct CallState<Set: Stack> {
+    plan: PlanGuard<Set>,
+    operation: OperationId,
+    pub history: History,
+    of_strategies: Set::CallStates,
+}
+
+impl<Set: Stack> CallState<Set> {
+    #[inline]
+    pub fn new(plan: PlanGuard<Set>, operation: OperationId) -> Self {
+        Self { plan, operation, history: History::default(), of_strategies: Default::default() }
+    }
+
+    #[inline]
+    pub fn lend<'a>(&'a mut self, request: &'a mut dyn AnyRequest) -> StepContext<'a, Set> {
+        StepContext {
+            plan: &self.plan,
+            shared_plan: &self.plan,
+            operation: &self.operation,
+            facts: request.facts(),
+            request,
+            history: &mut self.history,
+            of_strategies: &mut self.of_strategies,
+            is_first_poll: false,
+            now: None,
+            due: Moment::default(),
+            wake_at: Moment::NEVER,
+            lane: Lane {
+                deadline: nesting::deadline(),
+                total_timeout_at: Moment::NEVER,
+                is_hedged: false,
+                hold: None,
+                endpoint: None,
+                bulkhead: None,
+                probed_circuit: None,
+            },
+            begun: Begun::default(),
+            took: None,
+            guards: None,
+            deferred: None,
+            unreturned_loan: None,
+        }
+    }
+}
 
 /// Everything about a call, lent to its steps for one poll.
-pub struct StepContext<'a, Set, Inv: Invoker> {
+pub struct StepContext<'a, Set: Stack> {
     // These last for the whole call.
     pub(super) plan: &'a Plan<Set>,
     /// The same plan, to be cloned by what has to outlive the call.
     pub shared_plan: &'a Arc<Plan<Set>>,
     pub operation: &'a OperationId,
-    pub invoker: &'a mut Inv,
-    pub protocol: &'a mut Inv::Protocol,
+    pub request: &'a mut dyn AnyRequest,
+    pub facts: Facts,
     pub history: &'a mut History,
+    of_strategies: &'a mut Set::CallStates,
 
     // The rest begins afresh with each poll.
     pub(super) is_first_poll: bool,
@@ -41,8 +88,7 @@ pub struct StepContext<'a, Set, Inv: Invoker> {
     pub lane: Lane,
 
     // These go outwards together with an outcome.
-    /// The value that goes with `Outcome::Success`.
-    pub(super) output: Option<OutputOf<Inv>>,
+    pub(super) begun: Begun,
     /// How long the attempt ran, if some strategy [needs](super::Needs::attempt_times) that.
     pub took: Option<Duration>,
     /// What is to stay with the response until its body ends.
@@ -51,6 +97,15 @@ pub struct StepContext<'a, Set, Inv: Invoker> {
     pub deferred: Option<DeferredFault>,
     /// The loan of the lane's slot, if an attempt has ended while a call inside it still has that.
     pub unreturned_loan: Option<Arc<Loan>>,
+}
+
+/// How far an attempt has come in one poll. See [`StepContext::watch`].
+#[derive(Clone, Copy, Default)]
+pub struct Begun {
+    /// Its number, if it has just been counted. From then on no step can rule it out.
+    pub number: Option<u32>,
+    /// Whether it has just been handed to the service or the closure.
+    pub is_launched: bool,
 }
 
 /// Records a fault with the breaker that admitted the attempt.
@@ -78,16 +133,25 @@ pub struct Lane {
     pub probed_circuit: Option<Address>,
 }
 
-impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
+impl<'a, Set: Stack> StepContext<'a, Set> {
     #[inline]
     pub fn strategy<S: Strategy>(&self) -> Option<&'a S>
     where
         Set: Has<S>,
     {
-        if self.invoker.is_joined() && !S::APPLIES_WHEN_JOINED {
+        if self.facts.is_joined && !S::APPLIES_WHEN_JOINED {
             return None;
         }
         self.plan.strategy()
+    }
+
+    /// What the strategy `S` remembers of this call.
+    #[inline]
+    pub fn own<S: Strategy>(&mut self) -> &mut S::CallState
+    where
+        Set: Has<S>,
+    {
+        Set::call_state(self.of_strategies)
     }
 
     #[inline]
@@ -102,7 +166,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     #[inline]
     pub fn priority(&self) -> Priority {
-        self.protocol.priority().or(self.rules().priority).unwrap_or_else(nesting::priority)
+        self.facts.priority.or(self.rules().priority).unwrap_or_else(nesting::priority)
     }
 
     /// What the calls inside attempt `number` take over.
@@ -112,8 +176,8 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
             number,
             deadline: self.lane.deadline,
             priority: self.priority(),
-            is_in_transaction: self.protocol.is_transaction() || nesting::is_in_transaction(),
-            effect: self.protocol.effect(),
+            is_in_transaction: self.facts.is_transaction || nesting::is_in_transaction(),
+            effect: self.facts.effect,
             policy: Some(Address::of(&*self.rules().identity)),
             bulkhead: self.lane.bulkhead,
             probed_circuit: self.lane.probed_circuit,
@@ -123,54 +187,20 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     /// Whether attempts run away from the caller's task.
     #[inline]
     pub fn is_in_background(&self) -> bool {
-        Inv::DETACHES || self.rules().needs.background
-    }
-
-    /// Ends the call, or this lane of it, with a value.
-    #[inline]
-    pub fn succeed(&mut self, output: OutputOf<Inv>) -> OutcomeOf<Inv> {
-        self.output = Some(output);
-        Outcome::Success
-    }
-
-    /// The value or response in an outcome, be it a success or a fault.
-    #[inline]
-    pub fn output<'o>(&'o self, outcome: &'o OutcomeOf<Inv>) -> Option<&'o OutputOf<Inv>> {
-        match outcome {
-            Outcome::Failed(failure) => failure.value.as_ref(),
-            _ => self.output.as_ref(),
-        }
+        self.facts.detaches || self.rules().needs.background
     }
 
     /// Adds headers to the answer that a route's caller gets, whatever becomes of `outcome`.
-    pub fn tell_caller(
-        &mut self,
-        outcome: Option<&mut OutcomeOf<Inv>>,
-        headers: Option<HeaderMap>,
-    ) {
-        let output = match outcome {
-            Some(Outcome::Success) => self.output.as_mut(),
-            Some(Outcome::Failed(failure)) => failure.value.as_mut(),
-            _ => None,
-        };
+    pub fn tell_caller(&mut self, outcome: Option<&mut Outcome>, headers: Option<HeaderMap>) {
         if let Some(headers) = headers {
-            self.protocol.tell_caller(output, headers);
+            self.request.tell_caller(outcome, headers);
         }
-    }
-
-    /// Takes the value of a success, with the guards attached to its body.
-    #[cfg(feature = "cache")]
-    pub fn take_output(&mut self) -> Option<OutputOf<Inv>> {
-        if let Some(guards) = self.guards.take() {
-            let times = self.history.last_launch..self.now();
-            self.protocol.attach(&mut self.output, guards, times);
-        }
-        self.output.take()
     }
 
     /// Drops all that goes outwards together with an outcome.
     pub fn discard_outcome(&mut self) {
-        (self.output, self.guards, self.deferred) = (None, None, None);
+        self.request.take_output();
+        (self.guards, self.deferred) = (None, None);
     }
 
     /// Counts one more attempt, and gives its number.
@@ -178,23 +208,31 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     pub fn count_attempt(&mut self) -> u32 {
         let number = self.history.attempts;
         self.history.attempts = number.saturating_add(1);
+        self.begun.number = Some(number);
         number
+    }
+
+    /// Runs `poll`, and says whether an attempt began in it.
+    #[inline]
+    pub fn watch<T>(&mut self, poll: impl FnOnce(&mut Self) -> T) -> (T, Begun) {
+        let before = std::mem::take(&mut self.begun);
+        let (polled, begun) = (poll(self), self.begun);
+        // A step further out may be watching too.
+        self.begun.number = begun.number.or(before.number);
+        self.begun.is_launched |= before.is_launched;
+        (polled, begun)
     }
 
     /// Ends the call, or this lane of it, without an attempt.
     #[cold]
-    pub fn refuse(&self, refusal: Refusal) -> OutcomeOf<Inv> {
+    pub fn refuse(&self, refusal: Refusal) -> Outcome {
         self.refuse_as(refusal, |refused| &mut refused.circuit_breaker)
     }
 
     /// The same, for a strategy that is no breaker and yet refuses as an open circuit does.
     /// `own` picks its count.
     #[cold]
-    pub fn refuse_as(
-        &self,
-        refusal: Refusal,
-        own: fn(&mut Refusals) -> &mut u64,
-    ) -> OutcomeOf<Inv> {
+    pub fn refuse_as(&self, refusal: Refusal, own: fn(&mut Refusals) -> &mut u64) -> Outcome {
         self.reporter().refused(refusal);
         self.reporter().tally_refusal(refusal, own);
         Outcome::Refused(Box::new(refusal))
@@ -208,6 +246,13 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         }
     }
 
+    /// Takes this moment for the call's start.
+    #[inline]
+    pub fn start_clock(&mut self) {
+        self.history.started = self.now();
+        self.history.last_launch = self.history.started;
+    }
+
     /// Says that the user's code has run, which may have taken any time.
     pub fn forget_time(&mut self) {
         self.now = None;
@@ -215,7 +260,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     #[inline(never)]
     fn read_clock(&mut self) -> Moment {
-        *self.now.insert(self.invoker.clock().map_or_else(Moment::now, ThreadClock::now))
+        *self.now.insert(self.request.clock().map_or_else(Moment::now, ThreadClock::now))
     }
 
     /// Whether `at` has come. If not, the call is woken then, provided that a step asks again in
@@ -229,28 +274,37 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         Poll::Pending
     }
 
+    /// Sets the call's timer for what its steps are waiting for. If that has come, it gets the
+    /// context ready for them to be polled again.
+    pub fn poll_timer(&mut self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
+        let at = self.wake_at;
+        if at == Moment::NEVER {
+            alarm.clear();
+            return Poll::Pending;
+        }
+        match self.request.clock() {
+            Some(clock) => ready!(clock.poll_until(at)),
+            None => ready!(alarm.poll_until(at, cx)),
+        }
+        self.now = None;
+        (self.due, self.wake_at) = (self.now().max(at), Moment::NEVER);
+        self.lane.deadline = nesting::deadline();
+        Poll::Ready(())
+    }
+
     /// The policy and operation, for an error.
     pub fn origin(&self) -> Origin {
         let origin = self.reporter().origin();
-        if self.protocol.is_grpc() { origin.for_grpc() } else { origin.clone() }
-    }
-
-    /// Whether the outcome has a response whose body is still to come.
-    #[inline]
-    pub fn streams(&self, outcome: &OutcomeOf<Inv>) -> bool {
-        self.output(outcome).is_some_and(|output| self.protocol.streams(output))
+        if self.facts.is_grpc { origin.for_grpc() } else { origin.clone() }
     }
 
     /// The dependency's own error, under the wrappers of nested policies and of the user.
-    pub fn unwrap_nested<'e>(&self, error: &'e Inv::Error) -> Unwrapped<'e> {
-        self.rules().look_inside(match self.invoker.error_opener() {
-            Some(open) => errors::unwrap_own(error, open),
-            None => Inv::unwrap_nested(error),
-        })
+    pub fn unwrap_nested<'e>(&self, error: &'e Sealed) -> Unwrapped<'e> {
+        self.rules().look_inside(self.request.unwrap_nested(error))
     }
 
     /// A failure as predicates and hooks see it.
-    pub fn view<'f>(&self, failure: &'f FailureOf<Inv>) -> FaultView<'f> {
+    pub fn view<'f>(&self, failure: &'f Failure) -> FaultView<'f> {
         let view = failure.fault.view(|error| self.unwrap_nested(error).fault);
         FaultView {
             status: view.status.or(failure.verdict.status),
@@ -262,28 +316,29 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Whether it is unknown if a transaction was committed.
     pub fn is_in_doubt(&self) -> bool {
-        self.invoker.is_in_doubt() || self.history.has_commit_in_doubt()
+        self.request.is_in_doubt() || self.history.has_commit_in_doubt()
     }
 
     /// Whether a fault would go to a fallback.
     #[inline]
     pub fn may_fall_back(&self) -> bool {
         let fallbacks = &self.rules().code.fallbacks;
-        (self.invoker.has_fallback() || fallbacks.iter().any(|fallback| self.fits(fallback)))
+        (self.facts.has_fallback || fallbacks.iter().any(|fallback| self.fits(fallback)))
             && self.allowed_attempts() != Attempts::One
     }
 
     /// Whether a fallback takes this call's error, and gives what its caller expects.
     pub fn fits(&self, fallback: &BoxFallback) -> bool {
-        Inv::Protocol::adopts(fallback.output)
-            && fallback.error.is_none_or(|error| error == TypeId::of::<Inv::Error>())
-            && (!fallback.wants_head || self.protocol.has_head())
+        let types = self.request.types();
+        (types.adopts)(fallback.output)
+            && fallback.error.is_none_or(|error| error == types.error)
+            && (!fallback.wants_head || self.facts.has_head)
     }
 
     /// Why to cancel, now that `deadline` has passed.
     pub fn reason(&mut self, deadline: Deadline) -> Cancel {
         // A blocking attempt delays the timer, which must not be taken for a stall of the process.
-        deadline.reason(if Inv::BLOCKS { deadline.at() } else { self.now() })
+        deadline.reason(if self.facts.blocks { deadline.at() } else { self.now() })
     }
 
     /// Reports a timeout, has `cancel` drop what runs, and makes the outcome.
@@ -293,7 +348,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         limit: Duration,
         scope: TimeoutScope,
         cancel: impl FnOnce(&mut Self) -> Cancel,
-    ) -> OutcomeOf<Inv> {
+    ) -> Outcome {
         self.reporter().timed_out(limit, scope);
         let why = cancel(self);
         self.reporter().ran_out(limit, why.blames());
@@ -306,9 +361,22 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
         Outcome::failed(Fault::Timeout { limit, scope }, None, verdict)
     }
 
+    /// Times the call out at `early`, which is [ahead of](Deadline::with_a_tenth_left) a deadline
+    /// that somebody else has set. `cancel` drops what runs.
+    #[cold]
+    pub fn time_out_early(
+        &mut self,
+        early: Deadline,
+        cancel: impl FnOnce(&mut Self, Cancel) -> Cancel,
+    ) -> Outcome {
+        let started = self.history.started;
+        let why = self.reason(early).after_running(self.now().since(started));
+        self.time_out(early.at().since(started), TimeoutScope::Total, |call| cancel(call, why))
+    }
+
     /// The outcome of a call or attempt that cannot begin, because an enclosing deadline has passed.
     #[cold]
-    pub fn too_late(&self) -> OutcomeOf<Inv> {
+    pub fn too_late(&self) -> Outcome {
         let (limit, scope) = (self.lane.deadline.budget(), TimeoutScope::Total);
         self.reporter().timed_out(limit, scope);
         let verdict = Verdict::fault().neutral().resend(Resend::Never);

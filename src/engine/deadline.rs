@@ -64,7 +64,8 @@ impl Deadline {
     }
 
     /// The same timeout, falling earlier by `lead`.
-    pub fn earlier_by(self, lead: Duration) -> Self {
+    pub fn with_a_tenth_left(self, since: Moment) -> Self {
+        let lead = self.at().since(since) / 10;
         Self { packed: self.packed.saturating_sub(nanos(lead) << 1), ..self }
     }
 

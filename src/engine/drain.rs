@@ -9,7 +9,7 @@ use std::task::Context;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
-use super::{Invoker, StepContext};
+use super::{Stack, StepContext};
 
 #[derive(Default)]
 pub struct Drain {
@@ -31,7 +31,7 @@ impl Drain {
     }
 }
 
-impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
+impl<Set: Stack> StepContext<'_, Set> {
     pub fn is_draining(&self) -> bool {
         self.rules().resources.drain.has_begun()
     }

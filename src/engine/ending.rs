@@ -1,15 +1,15 @@
 //! Turns the outermost step's outcome into what the caller and the enclosing policy get.
 
 use super::nesting::{self, Ended, Report};
-use super::{FailureOf, Invoker, OutcomeOf, OutputOf, Protocol, StepContext};
-use crate::errors::outcome::{Exhausted, Outcome};
+use super::{Attempts, CallResult, Review, Stack, StepContext};
+use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::{Effect, Health, Overlap, Resend};
-use crate::errors::{self, Fault, GiveUp, Kind, PolicyError};
+use crate::errors::{Fault, GiveUp, Kind, PolicyError};
 use crate::telemetry::Ending;
 
-impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
+impl<Set: Stack> StepContext<'_, Set> {
     /// What an enclosing policy is to hear of a call that ends in `outcome`.
-    pub fn ending(&self, outcome: &OutcomeOf<Inv>) -> Ended {
+    pub fn ending(&self, outcome: &Outcome) -> Ended {
         let standalone = self.rules().identity.is_standalone();
         let gave_up = |kind, retry_after| GiveUp { kind, retry_after, standalone }.into();
         let failure = match outcome {
@@ -18,7 +18,7 @@ impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
                 return refusal.into_error::<()>(self.reporter().origin().clone()).give_up().into();
             }
             Outcome::Replaced(result) if result.is_err() => {
-                return self.history.before_fallback.unwrap_or(Ended::Answered);
+                return self.history.replaced.unwrap_or(Ended::Answered);
             }
             Outcome::Replaced(_) | Outcome::Success => return Ended::Answered,
         };
@@ -46,11 +46,11 @@ impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
 
 /// Tells the attempt that this call was made in, if there is one, that it is over.
 #[inline]
-pub fn report_outwards<Set, Inv: Invoker>(last: Option<Ended>, call: &StepContext<'_, Set, Inv>) {
+pub fn report_outwards<Set: Stack>(last: Option<Ended>, call: &StepContext<'_, Set>) {
     if nesting::is_in_attempt() {
         // A single layer cannot know which errors the layers around it classify as never sent.
         let has_run_unsafe_call = call.history.attempts > call.history.never_ran
-            && call.protocol.overlap() != Overlap::Safe
+            && call.facts.overlap != Overlap::Safe
             && !call.rules().identity.is_standalone();
         nesting::report(Report { last, has_run_unsafe_call, ..Report::EMPTY });
     }
@@ -58,41 +58,45 @@ pub fn report_outwards<Set, Inv: Invoker>(last: Option<Ended>, call: &StepContex
 
 /// Deals with every outcome but a plain success.
 #[cold]
-pub fn conclude<Set, Inv: Invoker>(
-    outcome: OutcomeOf<Inv>,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> (Result<OutputOf<Inv>, PolicyError<Inv::Error>>, Ending) {
-    errors::remember::<Inv::Error>();
+pub fn conclude<Set: Stack>(
+    outcome: Outcome,
+    call: &mut StepContext<'_, Set>,
+) -> (CallResult, Ending) {
     report_outwards(Some(call.ending(&outcome)), call);
     let origin = call.origin();
     let was_fault = matches!(&outcome, Outcome::Failed(failure) if failure.verdict.is_failure());
     let is_spent = matches!(&outcome, Outcome::Failed(failure) if is_spent(failure, call));
-    let mut result = match outcome {
+    let is_replaced = matches!(outcome, Outcome::Replaced(_));
+    let result = match outcome {
         Outcome::Success => unreachable!("a success never reaches `conclude`"),
         Outcome::Refused(refusal) => Err(refusal.into_error(origin)),
         // If a nested COMMIT is in doubt, the caller gets the attempt's own result. Only a timeout
         // becomes `CommitUnknown`.
         Outcome::Failed(failure)
-            if call.invoker.is_in_doubt()
+            if call.request.is_in_doubt()
                 || (call.is_in_doubt() && matches!(failure.fault, Fault::Timeout { .. })) =>
         {
             Err(PolicyError::CommitUnknown { origin, cause: failure.fault })
         }
         Outcome::Failed(mut failure) => {
-            Inv::review(&mut failure, call);
+            if call.facts.attempts == Attempts::One {
+                review_job(&mut failure, call);
+            }
             // The response to a nested give-up says more than we could, above all of a COMMIT.
             let is_own = failure.verdict.nested.is_none() && !call.is_in_doubt();
-            if failure.verdict.fault && is_own && call.protocol.faults_are_errors() {
+            if failure.verdict.fault && is_own && call.facts.faults_are_errors {
                 failure.value = None;
             }
             failure.into_result(origin, call.rules().needs.prefers_last_outcome())
         }
-        Outcome::Replaced(result) => return (*result, Ending::Fallback),
+        Outcome::Replaced(result) => *result,
     };
+    let result = result.map(|value| call.request.set_output(value));
     if is_spent {
-        call.protocol.spent(result.as_mut().ok());
+        call.request.spent();
     }
     let ending = match &result {
+        _ if is_replaced => Ending::Fallback,
         Ok(_) if was_fault => Ending::Failure,
         Ok(_) => Ending::Success,
         Err(error) => error.kind().into(),
@@ -100,9 +104,29 @@ pub fn conclude<Set, Inv: Invoker>(
     (result, ending)
 }
 
+/// Tells a job, whose queue makes its next attempt, whether one is worth making.
+fn review_job<Set: Stack>(failure: &mut Failure, call: &mut StepContext<'_, Set>) {
+    // The time ran out in our queue.
+    if call.history.attempts == 0 {
+        return;
+    }
+    // A nested policy has given up for now, and a job is there to try later.
+    let is_nested = failure.verdict.nested.is_some() && !call.is_in_doubt();
+    // A queue delivers a job at least once, so it may follow a write or a timeout.
+    let timed_out = matches!(failure.fault, Fault::Timeout { .. });
+    let is_allowed = timed_out || call.allows(failure.verdict.resend);
+    let is_worthwhile =
+        (failure.verdict.fault && is_nested) || (is_allowed && call.wants_retry(failure));
+    failure.value.take_if(|_| failure.verdict.fault);
+    call.request.review(match is_worthwhile {
+        true => Review::Worthwhile { not_before: failure.verdict.retry_after.unwrap_or_default() },
+        false => Review::Hopeless,
+    });
+}
+
 /// Whether a remote caller is not to try again: this policy, a nested one or a server further on
 /// has had its tries, or another would repeat a write.
-fn is_spent<Set, Inv: Invoker>(failure: &FailureOf<Inv>, call: &StepContext<'_, Set, Inv>) -> bool {
+fn is_spent<Set: Stack>(failure: &Failure, call: &StepContext<'_, Set>) -> bool {
     let elsewhere = match failure.verdict.nested {
         Some(nested) => matches!(nested.kind, Kind::RetryExhausted | Kind::HedgingExhausted),
         None => failure.verdict.resend == Resend::Never,

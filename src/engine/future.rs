@@ -1,21 +1,16 @@
-//! The future of one call.
+//! The future of one call: a [`Call`], and the user's own types beside it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tracing::Span;
 
-use super::ending::{conclude, report_outwards};
 use super::nesting::{self, Ended, Report};
-use super::{
-    Cancel, History, Invoker, Lane, OutputOf, PlanGuard, Protocol, Stack, Step, StepContext,
-};
-use crate::errors::PolicyError;
-use crate::errors::outcome::Outcome;
-use crate::telemetry::{Cause, Ending, OperationId};
-use crate::util::time::{Alarm, Moment};
+use super::typed::Typed;
+use super::{Call, Invoker, OutputOf, PlanGuard, Stack};
+use crate::errors::sealed::Sealed;
+use crate::errors::{self, PolicyError};
+use crate::telemetry::OperationId;
 
 /// How a call ended.
 pub struct Finish<T, E> {
@@ -37,70 +32,19 @@ impl FallbackDue {
     }
 }
 
-/// What lasts for the whole call. The steps borrow it for each poll.
-pub(super) struct CallState<Set, Inv: Invoker> {
-    pub plan: PlanGuard<Set>,
-    pub operation: OperationId,
-    pub invoker: Inv,
-    pub protocol: Inv::Protocol,
-    pub history: History,
-}
-
-impl<Set, Inv: Invoker> CallState<Set, Inv> {
-    #[inline]
-    pub fn lend(&mut self) -> StepContext<'_, Set, Inv> {
-        StepContext {
-            plan: &self.plan,
-            shared_plan: &self.plan,
-            operation: &self.operation,
-            invoker: &mut self.invoker,
-            protocol: &mut self.protocol,
-            history: &mut self.history,
-            is_first_poll: false,
-            now: None,
-            due: Moment::default(),
-            wake_at: Moment::NEVER,
-            lane: Lane {
-                deadline: nesting::deadline(),
-                total_timeout_at: Moment::NEVER,
-                is_hedged: false,
-                hold: None,
-                endpoint: None,
-                bulkhead: None,
-                probed_circuit: None,
-            },
-            output: None,
-            took: None,
-            guards: None,
-            deferred: None,
-            unreturned_loan: None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Unpolled,
-    Running,
-    /// The steps are as good as new, so to poll them again would be to make the call again.
-    Finished,
-}
-
 pin_project! {
     /// One call under one policy. If it is dropped unfinished, it cancels its steps.
     pub struct CallFuture<Set: Stack, Inv: Invoker> {
+        call: Call<Set>,
         #[pin]
-        steps: Set::Steps<Inv>,
-        state: CallState<Set, Inv>,
-        alarm: Alarm,
-        span: Option<Box<Span>>,
-        stage: Stage,
+        typed: Typed<Inv>,
     }
 
     impl<Set: Stack, Inv: Invoker> PinnedDrop for CallFuture<Set, Inv> {
         fn drop(this: Pin<&mut Self>) {
-            if this.stage == Stage::Running {
-                this.abandon();
+            if this.call.is_running() {
+                let this = this.project();
+                Set::abandon(this.call, &mut this.typed.lend());
             }
         }
     }
@@ -114,18 +58,7 @@ impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
         invoker: Inv,
         protocol: Inv::Protocol,
     ) -> Self {
-        if plan.rules.undefined {
-            plan.rules.warn_undefined();
-        }
-        let span = plan.rules.reporter(&operation).span();
-        let state = CallState { plan, operation, invoker, protocol, history: History::default() };
-        Self {
-            steps: Default::default(),
-            state,
-            alarm: Alarm::default(),
-            span,
-            stage: Stage::Unpolled,
-        }
+        Self { call: Call::new(plan, operation), typed: Typed::new(invoker, protocol) }
     }
 
     #[inline]
@@ -133,119 +66,27 @@ impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
         ResultFuture { run: self }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn abandon(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        let span = this.span.as_deref();
-        let _entered = span.map(Span::enter);
-        let mut call = this.state.lend();
-        let started = call.history.started;
-        let why = nesting::cancel_reason().unwrap_or(Cancel::Neutral);
-        let why = why.after_running(call.now().since(started));
-        let mut cancel = || this.steps.as_mut().cancel(&mut call, why);
-        // If the attempt panics as it is dropped, the steps around it still hold their slots.
-        let (why, panic) = match catch_unwind(AssertUnwindSafe(&mut cancel)) {
-            Ok(why) => (why, None),
-            Err(panic) => (cancel(), Some(panic)),
-        };
-        if why.blames() {
-            call.reporter().attempt_failed(|| Cause::CUT_OFF);
-        }
-        this.alarm.clear();
-        report_outwards(None, &call);
-        call.reporter().ended(span, Ending::Cancelled, || (started, call.now()));
-        if let Some(panic) = panic {
-            resume_unwind(panic);
-        }
-    }
-}
-
-impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
     /// Polls the call. `give_up` turns an error into what the caller gets. Taking it here saves
     /// wrapping and unwrapping a success, which for a response means copying it twice.
-    #[inline(always)]
+    #[inline]
     pub fn poll_or<E>(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         give_up: impl FnOnce(PolicyError<Inv::Error>, &Inv::Protocol) -> Result<OutputOf<Inv>, E>,
     ) -> Poll<Result<OutputOf<Inv>, E>> {
-        let mut this = self.project();
-        let span = this.span.as_deref();
-        let _entered = span.map(Span::enter);
-        let mut call = this.state.lend();
-        match this.stage {
-            Stage::Unpolled => {
-                (*this.stage, call.is_first_poll) = (Stage::Running, true);
-                call.history.started = call.now();
-                call.history.last_launch = call.history.started;
-            }
-            Stage::Running => {}
-            Stage::Finished => return Poll::Pending,
-        }
-
-        let outcome = loop {
-            if let Poll::Ready(outcome) = this.steps.as_mut().poll(&mut call, cx) {
-                break outcome;
-            }
-            ready!(poll_timer(this.alarm, &mut call, cx));
-        };
-        *this.stage = Stage::Finished;
-        this.alarm.clear();
-
-        let ending = match outcome {
-            Outcome::Success => {
-                report_outwards(Some(Ended::Answered), &call);
-                Ending::Success
-            }
-            other => {
-                let (result, ending) = conclude(other, &mut call);
-                match result {
-                    Ok(output) => call.output = Some(output),
-                    Err(error) => {
-                        call.reporter().ended(span, ending, || (call.history.started, call.now()));
-                        return Poll::Ready(give_up(error, call.protocol));
-                    }
-                }
-                ending
-            }
-        };
-        call.reporter().ended(span, ending, || (call.history.started, call.now()));
-        if let Some(guards) = call.guards.take() {
-            let times = call.history.last_launch..call.now();
-            call.protocol.attach(&mut call.output, guards, times);
-        }
-        if let (2.., Some(output)) = (call.history.attempts, &mut call.output) {
-            Inv::Protocol::note_attempts(output, call.history.attempts);
-        }
-        match call.output.take() {
-            Some(output) => Poll::Ready(Ok(output)),
-            None => unreachable!("`succeed` leaves an output with every success"),
-        }
+        let this = self.project();
+        let mut request = this.typed.lend();
+        Poll::Ready(match ready!(Set::poll(this.call, &mut request, cx)) {
+            Ok(()) => Ok(request.output.unwrap_or_else(|| unreachable!("a success has an output"))),
+            Err(error) => give_up(open(error), request.protocol),
+        })
     }
 }
 
-/// Sets the call's timer for what its steps are waiting for. If that has come, it gets `call`
-/// ready for them to be polled again.
-#[inline]
-pub(super) fn poll_timer<Set, Inv: Invoker>(
-    alarm: &mut Alarm,
-    call: &mut StepContext<'_, Set, Inv>,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    let at = call.wake_at;
-    if at == Moment::NEVER {
-        alarm.clear();
-        return Poll::Pending;
-    }
-    match call.invoker.clock() {
-        Some(clock) => ready!(clock.poll_until(at)),
-        None => ready!(alarm.poll_until(at, cx)),
-    }
-    call.now = None;
-    (call.due, call.wake_at) = (call.now().max(at), Moment::NEVER);
-    call.lane.deadline = nesting::deadline();
-    Poll::Ready(())
+#[cold]
+fn open<E: 'static>(error: PolicyError<Sealed>) -> PolicyError<E> {
+    errors::remember::<E>();
+    error.map_inner(Sealed::open)
 }
 
 impl<Set: Stack, Inv: Invoker> Future for CallFuture<Set, Inv> {
@@ -253,10 +94,7 @@ impl<Set: Stack, Inv: Invoker> Future for CallFuture<Set, Inv> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let result = ready!(self.as_mut().poll_or(cx, |error, _| Err(error)));
-        Poll::Ready(Finish {
-            result,
-            fallback: self.state.history.before_fallback.map(FallbackDue),
-        })
+        Poll::Ready(Finish { result, fallback: self.call.history().replaced.map(FallbackDue) })
     }
 }
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use smallvec::SmallVec;
 
-use super::{Deadline, Has, Invoker, OutcomeOf, Plan, Protocol, StepContext};
+use super::{Deadline, Has, Plan, Stack, StepContext};
 use crate::engine::keyed::Entry;
 use crate::engine::rules::Rules;
 use crate::errors::{BoxError, FaultView};
@@ -22,7 +22,7 @@ use crate::telemetry::OperationId;
 pub type Hold = Arc<dyn Any + Send + Sync>;
 
 /// A strategy that goes on following a response after the call has returned it.
-pub trait GuardsBody: 'static {
+pub trait GuardsBody: super::Strategy {
     /// Whether [`frame`](Self::frame) is to be called.
     const SEES_FRAMES: bool = false;
 
@@ -107,17 +107,18 @@ pub struct Guards {
     stall: Option<StallLimit>,
 }
 
-impl<Set, Inv: Invoker> StepContext<'_, Set, Inv> {
-    /// The length of the body of the response in an outcome, if it is known in advance.
+impl<Set: Stack> StepContext<'_, Set> {
+    /// Hands the guards to the body of the output.
     #[inline]
-    pub fn content_length(&self, outcome: &OutcomeOf<Inv>) -> Option<u64> {
-        self.protocol.content_length(self.output(outcome)?)
+    pub fn attach_guards(&mut self) {
+        if let Some(guards) = self.guards.take() {
+            let ran = self.history.last_launch..self.now();
+            self.request.attach(guards, ran);
+        }
     }
-}
 
-impl<Set: Send + Sync + 'static, Inv: Invoker> StepContext<'_, Set, Inv> {
     /// Leaves a note with the response that is on its way out, for `S` to get back at the end of
-    /// its body. Use it only if the response [streams](Self::streams).
+    /// its body. Use it only if the response [streams](super::AnyRequest::streams).
     #[inline]
     pub fn guard_body<S: GuardsBody>(&mut self, note: Note)
     where

@@ -4,67 +4,50 @@
 //! But a call that begins too late ends at once, and a call with a fallback must end early enough
 //! for the fallback to run.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project_lite::pin_project;
+use super::{Cancel, Deadline, Stack, Step, StepContext};
+use crate::errors::outcome::Outcome;
 
-use super::{Cancel, Deadline, Invoker, OutcomeOf, Protocol, Step, StepContext};
-use crate::errors::TimeoutScope;
+#[derive(Default)]
+pub struct InheritedStep<Inner> {
+    inner: Inner,
 
-pin_project! {
-    #[derive(Default)]
-    pub struct InheritedStep<Inner> {
-        #[pin]
-        inner: Inner,
-
-        // A timeout that leaves a tenth of the time for the fallback.
-        early: Option<Box<Deadline>>,
-    }
+    /// A timeout that leaves a tenth of the time for the fallback.
+    early: Option<Box<Deadline>>,
 }
 
-impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for InheritedStep<Inner> {
-    fn poll(
-        mut self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.as_mut().project();
+impl<Set: Stack, Inner: Step<Set>> Step<Set> for InheritedStep<Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { early, inner, .. } = self;
         if std::mem::take(&mut call.is_first_poll) {
-            let inherited = call.lane.deadline.min(call.protocol.deadline());
+            let inherited = call.lane.deadline.min(call.facts.deadline);
             if !inherited.is_none() {
                 if call.now() >= call.lane.deadline.at() {
                     return Poll::Ready(call.too_late());
                 }
                 if call.may_fall_back() {
-                    let remaining = inherited.at().since(call.now());
-                    *this.early = Some(Box::new(inherited.earlier_by(remaining / 10)));
+                    *early = Some(Box::new(inherited.with_a_tenth_left(call.now())));
                 }
             }
         }
-        let early = this.early.as_deref().copied();
-        if let Some(early) = early {
-            call.lane.deadline = call.lane.deadline.min(early);
+        let limit = early.as_deref().copied();
+        if let Some(limit) = limit {
+            call.lane.deadline = call.lane.deadline.min(limit);
         }
-        if let Poll::Ready(outcome) = this.inner.poll(call, cx) {
-            if early.is_some() {
-                *this.early = None;
-            }
+        if let Poll::Ready(outcome) = inner.poll(call, cx) {
+            *early = None;
             return Poll::Ready(outcome);
         }
-        let Some(early) = early else { return Poll::Pending };
-        ready!(call.poll_until(early.at()));
-
-        let started = call.history.started;
-        let why = call.reason(early).after_running(call.now().since(started));
-        let limit = early.at().since(started);
-        Poll::Ready(call.time_out(limit, TimeoutScope::Total, |call| self.cancel(call, why)))
+        let Some(limit) = limit else { return Poll::Pending };
+        ready!(call.poll_until(limit.at()));
+        Poll::Ready(call.time_out_early(limit, |call, why| self.cancel(call, why)))
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        *this.early = None;
-        this.inner.cancel(call, why)
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { early, inner, .. } = self;
+        *early = None;
+        inner.cancel(call, why)
     }
 }

@@ -10,9 +10,11 @@ use http::HeaderMap;
 use http::request::Parts;
 use tokio::time::Instant;
 
+use super::caching::Fork;
 use super::nesting::{self, Inherited};
-use super::{Background, BackgroundAttempt, Deadline, FailureOf, Guards, StepContext};
+use super::{Background, BackgroundAttempt, Deadline, Guards, OutputOf, ReplyOf};
 use crate::engine::rules::Rules;
+use crate::errors::sealed::Seal;
 use crate::errors::verdict::{Effect, Overlap, Repeat, Verdict};
 use crate::errors::{self, BoxError, ErrorOpener, FaultView, Unwrapped};
 use crate::options::{Charge, Endpoint, Per, Priority};
@@ -83,7 +85,9 @@ pub enum Attempts {
 pub trait Invoker: Sized {
     type Protocol: Protocol;
     type Error: 'static;
-    type Future: Future<Output = Reply<Self>>;
+    type Future: Future<Output = Result<ReplyOf<Self>, Self::Error>>;
+    /// Whether the call may move between threads.
+    type Thread: Seal<OutputOf<Self>> + Seal<Self::Error>;
 
     /// Whether attempts run in the background under any timeout, not only a pessimistic one.
     const DETACHES: bool = false;
@@ -117,8 +121,8 @@ pub trait Invoker: Sized {
         false
     }
 
-    /// Has the last look at the failure that ends a call.
-    fn review<Set>(_failure: &mut FailureOf<Self>, _call: &mut StepContext<'_, Set, Self>) {}
+    /// Learns whether a failed job is to run again.
+    fn review(&mut self, _: Review) {}
 
     /// Whether the caller brings a fallback, which then stands in for the policy's.
     fn has_fallback(&self) -> bool {
@@ -160,13 +164,9 @@ pub trait Invoker: Sized {
         Poll::Ready(Ok(()))
     }
 
-    /// Moves the rest of the call to a task of its own. An invoker that borrows gives `sequel` back.
-    #[cfg(feature = "cache")]
-    fn detach<Set: super::Stack, S: super::detached::Sequel>(
-        _call: &mut StepContext<'_, Set, Self>,
-        sequel: S,
-    ) -> Result<super::detached::Detached<Self>, S> {
-        Err(sequel)
+    /// A call of its own with the `request`, for another task. An invoker that borrows has none.
+    fn fork(&self, _request: impl FnOnce() -> Self::Protocol) -> Option<Box<dyn Fork>> {
+        None
     }
 
     /// Starts an attempt, in the `background` if one is offered and the invoker can use it.
@@ -175,15 +175,18 @@ pub trait Invoker: Sized {
         protocol: &mut Self::Protocol,
         attempt: Attempt,
         background: Option<Background>,
-    ) -> Launch<Self>;
+    ) -> Launch<Self::Future>;
 }
 
-pub type Reply<Inv> =
-    Result<<<Inv as Invoker>::Protocol as Protocol>::Reply, <Inv as Invoker>::Error>;
+pub enum Launch<F> {
+    Here(F),
+    Away(Box<BackgroundAttempt>),
+}
 
-pub enum Launch<Inv: Invoker> {
-    Here(Inv::Future),
-    Away(Box<BackgroundAttempt<Reply<Inv>>>),
+/// Whether a job that has failed is worth another run.
+pub enum Review {
+    Worthwhile { not_before: Duration },
+    Hopeless,
 }
 
 /// Why a request has no key.
@@ -202,7 +205,6 @@ pub trait Protocol: Sized {
     type Reply: 'static;
     /// What the caller gets.
     type Output: 'static;
-    #[cfg(feature = "cache")]
     type Caching: super::caching::Caching<Self>;
 
     fn accept(reply: Self::Reply) -> Self::Output;

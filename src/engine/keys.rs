@@ -2,14 +2,14 @@
 
 use std::hash::Hasher;
 
-use super::{Invoker, Protocol, StepContext, Unidentified};
+use super::{Stack, StepContext, Unidentified};
 use crate::engine::keyed::{self, Key};
 use crate::errors::outcome::Refusal;
 use crate::options::Per;
 use crate::store::{self, Holder};
 use crate::telemetry::{OperationId, Warning};
 
-impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
+impl<'a, Set: Stack> StepContext<'a, Set> {
     /// Whose limit or circuit this call uses.
     #[inline(always)]
     pub fn key(&self, per: &Per) -> Result<Key<'a>, Refusal> {
@@ -42,7 +42,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     #[inline(never)]
     fn identify(&self, per: &Per, key: &mut dyn Hasher) -> Option<()> {
-        match self.protocol.identify(per, self.rules(), key) {
+        match self.request.identify(per, self.rules(), key) {
             Ok(()) => {}
             Err(Unidentified::NoPeerAddress) => return None,
             Err(Unidentified::Unfit) => {

@@ -1,6 +1,8 @@
 //! A policy as the engine sees it: strategies, and the rules that they share.
 
-use super::{Invoker, Needs, Step};
+use std::task::{Context, Poll};
+
+use super::{AnyRequest, Call, CallResult, Needs, Step};
 use crate::engine::rules::{CodePart, Rules};
 use crate::options::{Check, Per};
 
@@ -13,7 +15,7 @@ pub struct Plan<Set> {
 
 impl<Set> Plan<Set> {
     #[inline]
-    pub fn strategy<S>(&self) -> Option<&S>
+    pub fn strategy<S: Strategy>(&self) -> Option<&S>
     where
         Set: Has<S>,
     {
@@ -27,15 +29,30 @@ pub type PlanGuard<Set> = arc_swap::Guard<std::sync::Arc<Plan<Set>>>;
 
 /// A set of strategies, and the order that they run in: all of a named policy's, or a single one.
 pub trait Stack: Send + Sync + Sized + 'static {
-    type Steps<Inv: Invoker>: Step<Self, Inv>;
-    /// The steps that a call makes on behalf of the cache.
-    #[cfg(feature = "cache")]
-    type InsideCache<Inv: super::detached::Portable>: Step<Self, Inv> + Send;
+    type Steps: Step<Self>;
+    /// The [`Strategy::CallState`] of each.
+    type CallStates: Default + Send + Unpin;
+
+    /// [`Call::poll`]. A set that is not generic states this and `abandon` again, to have its steps
+    /// compiled in this crate and not in its user's.
+    fn poll(
+        call: &mut Call<Self>,
+        request: &mut dyn AnyRequest,
+        cx: &mut Context<'_>,
+    ) -> Poll<CallResult> {
+        call.poll(request, cx)
+    }
+
+    fn abandon(call: &mut Call<Self>, request: &mut dyn AnyRequest) {
+        call.abandon(request);
+    }
 }
 
 /// A set of strategies that may have an `S`. Where it has none, the step passes calls through.
-pub trait Has<S>: Stack {
+pub trait Has<S: Strategy>: Stack {
     fn get(&self) -> Option<&S>;
+
+    fn call_state(all: &mut Self::CallStates) -> &mut S::CallState;
 }
 
 /// A strategy's options and the state that its calls share.
@@ -45,7 +62,10 @@ pub trait Strategy: Send + Sync + Sized + 'static {
     /// Whether it applies to a joined transaction, which its owner's policy has admitted already.
     const APPLIES_WHEN_JOINED: bool = false;
     type Options: Check;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>>: Step<Set, Inv>;
+    /// What it remembers of one call, across all retries and hedges. What lasts for only one way
+    /// through its step is a field of that step.
+    type CallState: Default + Send + Unpin;
+    type Step<Set: Has<Self>, Inner: Step<Set>>: Step<Set>;
 
     /// Takes over the state of `previous`, which is the same strategy before a reload.
     fn build(options: &Self::Options, previous: Option<&Self>, rules: &Rules) -> Self;

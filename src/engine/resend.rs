@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::keyed::Key;
 use super::rules::Budget;
-use super::{Attempts, FailureOf, Invoker, Protocol, StepContext, classify, nesting};
+use super::{Attempts, Stack, StepContext, nesting};
+use crate::errors::outcome::Failure;
 use crate::errors::verdict::{Effect, Overlap, Repeat, Resend};
 use crate::telemetry::{Metric, Warning, event};
 use crate::util::time::Moment;
@@ -14,6 +15,16 @@ pub static OVER_BUDGET: Metric = Metric::new(
     "Retries and hedges that the budget denied.",
 );
 
+/// How one call stands with the retry budget.
+#[derive(Default)]
+pub(super) struct Account {
+    has_earned: bool,
+    /// Whether the next attempt may go ahead when the budget is spent.
+    is_next_free: bool,
+    /// Whether the last one did, and so has nothing to get back.
+    is_unpaid: bool,
+}
+
 /// Why there is no further attempt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Denial {
@@ -21,35 +32,47 @@ pub enum Denial {
     CannotReplay,
 }
 
-impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
+impl<'a, Set: Stack> StepContext<'a, Set> {
     /// The retry budget, and this call's account in it.
     #[inline]
-    pub(super) fn budget(&self) -> Option<(&'a Budget, Key<'a>)> {
+    fn budget(&self) -> Option<(&'a Budget, Key<'a>)> {
         let budget = self.rules().needs.budget()?;
         Some((budget, self.key(budget.per()).ok()?))
+    }
+
+    /// Adds this call's share to the retry budget, once.
+    #[inline]
+    pub(super) fn earn_budget(&mut self) {
+        if !std::mem::replace(&mut self.history.account.has_earned, true)
+            && let Some((budget, key)) = self.budget()
+        {
+            budget.earn(key, self.now());
+        }
+    }
+
+    /// Says whether the next attempt may go ahead even if the retry budget is spent.
+    pub fn skip_budget(&mut self, skips: bool) {
+        self.history.account.is_next_free = skips;
     }
 
     /// A transaction is never hedged. Inside another it runs once, and its owner retries.
     #[inline]
     pub fn allowed_attempts(&self) -> Attempts {
-        match self.protocol.is_transaction() {
+        match self.facts.is_transaction {
             true if nesting::is_in_transaction() => Attempts::One,
-            true => Attempts::InTurn.min(Inv::ATTEMPTS),
-            false => Inv::ATTEMPTS,
+            true => Attempts::InTurn.min(self.facts.attempts),
+            false => self.facts.attempts,
         }
     }
 
     /// Whether the call is known to run SQL, by its error type, its policy or its mark.
     pub fn is_sql(&self) -> bool {
-        Inv::Protocol::IS_OPAQUE
-            && (classify::is_driver_error::<Inv::Error>()
-                || self.protocol.is_transaction()
-                || self.rules().sql.is_set())
+        self.facts.is_sql(self.rules())
     }
 
     /// What an attempt may do.
     pub fn effect(&self) -> Effect {
-        match self.protocol.effect() {
+        match self.facts.effect {
             Effect::Unknown if self.is_sql() => Effect::Write(None),
             effect => effect,
         }
@@ -58,7 +81,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     /// How safe the call is to run twice at once, after all that its attempts have done so far.
     #[inline]
     pub fn overlap(&self) -> Overlap {
-        match self.protocol.overlap() {
+        match self.facts.overlap {
             _ if self.history.has_transaction || self.has_written() => Overlap::Never,
             Overlap::Marked if self.is_sql() => Overlap::Never,
             overlap => overlap,
@@ -78,20 +101,19 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Whether the fault's verdict lets this call go again.
     pub fn allows(&self, resend: Resend) -> bool {
-        let repeat = if Inv::SEES_COMMIT { Repeat::Idempotent } else { self.protocol.repeat() };
-        resend.allows(repeat, self.protocol.is_transaction())
+        let repeat = if self.facts.sees_commit { Repeat::Idempotent } else { self.facts.repeat };
+        resend.allows(repeat, self.facts.is_transaction)
     }
 
     /// Whether this is a fault that the user wants another attempt for.
-    pub fn wants_retry(&self, failure: &FailureOf<Inv>) -> bool {
-        let is_closure = self.invoker.error_opener().is_some();
+    pub fn wants_retry(&self, failure: &Failure) -> bool {
         failure.verdict.fault
             && !self.is_in_doubt()
-            && self.rules().retries(&self.view(failure), is_closure)
+            && self.rules().retries(&self.view(failure), self.facts.is_closure)
     }
 
     /// Whether this is a fault after which the call may be sent again, by a retry or a hedge.
-    pub fn may_resend(&self, failure: &FailureOf<Inv>) -> bool {
+    pub fn may_resend(&self, failure: &Failure) -> bool {
         let resend = failure.verdict.resend;
         let is_allowed = self.allows(resend);
         let is_lost_answer = !is_allowed && resend == Resend::IfIdempotent;
@@ -121,11 +143,8 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
     /// not. `overlap` says that it will run beside others.
     pub fn prepare_another(&mut self, overlap: bool) -> Result<(), Denial> {
         let is_paid = self.budget().is_none_or(|(budget, key)| budget.spend(key, self.now()));
-        let mut is_free = false;
-        if let Some(tried) = &mut self.history.tried {
-            is_free = std::mem::take(&mut tried.skips_budget);
-            tried.is_unpaid = is_free && !is_paid;
-        }
+        let is_free = std::mem::take(&mut self.history.account.is_next_free);
+        self.history.account.is_unpaid = is_free && !is_paid;
         if !is_paid && !is_free {
             self.reporter().count(&OVER_BUDGET);
             event!(debug, self.reporter(), "not sent again: the retry budget is spent");
@@ -140,8 +159,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Says that an attempt which was [prepared](Self::prepare_another) will not be made.
     pub fn refund(&mut self) {
-        let tried = self.history.tried.as_mut();
-        let was_free = tried.is_some_and(|tried| std::mem::take(&mut tried.is_unpaid));
+        let was_free = std::mem::take(&mut self.history.account.is_unpaid);
         if !was_free && let Some((budget, key)) = self.budget() {
             budget.refund(key, self.now());
         }
@@ -149,7 +167,7 @@ impl<'a, Set, Inv: Invoker> StepContext<'a, Set, Inv> {
 
     /// Gets the request ready for another attempt, or reports why it cannot be.
     pub fn rewind(&mut self, overlap: bool) -> bool {
-        let Err(why) = self.protocol.rewind(overlap) else { return true };
+        let Err(why) = self.request.rewind(overlap) else { return true };
         event!(debug, self.reporter(), why, "not sent again");
         false
     }

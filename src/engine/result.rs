@@ -4,56 +4,91 @@
 //! 2. The request amends it with what only it knows, such as a failed upload.
 //! 3. So do the policy calls that were made inside the attempt.
 
+use std::any::Any;
 use std::time::Duration;
 
-use super::invoker::Reply;
 use super::nesting::{self, Ended, Report};
-use super::{Attempts, Invoker, OutcomeOf, Protocol, StepContext};
+use super::request::{Facts, Returned};
+use super::rules::Rules;
+use super::{Attempts, Stack, StepContext};
 use crate::engine::classify;
+use crate::errors::sealed::Sealed;
 
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::{Health, Resend, Verdict};
-use crate::errors::{self, Fault, FaultView, Kind};
+use crate::errors::{Fault, FaultView, Kind};
 use crate::telemetry::OperationId;
 use crate::util::time::Moment;
 
-/// `number` says which attempt this was, and `nested` what happened inside it.
-#[inline(always)]
-pub fn classify<Set, Inv: Invoker>(
-    reply: Reply<Inv>,
-    number: u32,
-    nested: Report,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> OutcomeOf<Inv> {
-    let reply = match reply {
-        Ok(reply) => reply,
-        Err(error) => return failed(error, nested, call),
-    };
-    let rules = call.rules();
-    if let OperationId::Unlisted(origin) = call.operation
-        && call.protocol.proves_operation(&reply)
-    {
-        rules.identity.operations.prove(origin);
+/// Gives the verdict on the value that one attempt has returned.
+pub struct Judge<'a> {
+    pub number: u32,
+    pub rules: &'a Rules,
+    pub operation: &'a OperationId,
+    pub facts: &'a Facts,
+}
+
+impl Judge<'_> {
+    /// Lists an operation whose name a caller chose, once a reply shows that it exists.
+    #[inline]
+    pub fn note_operation(&self, is_proved: impl FnOnce() -> bool) {
+        if let OperationId::Unlisted(origin) = self.operation
+            && is_proved()
+        {
+            self.rules.identity.operations.prove(origin);
+        }
     }
-    let verdict =
-        match (rules.classify_value(&reply), call.protocol.classify(&reply, number, rules)) {
+
+    /// Weighs the user's classifiers against the `built_in` verdict. `None` is a plain success.
+    pub fn value(
+        &self,
+        value: &dyn Any,
+        type_name: &str,
+        built_in: Option<Verdict>,
+    ) -> Option<Verdict> {
+        match (self.rules.classify_value(value, type_name), built_in) {
             // A nested give-up stays one, whatever the user's classifier says.
-            (_, Some(ours)) if ours.nested.is_some() => ours,
-            (Some(users), _) if !users.fault => return call.succeed(Inv::Protocol::accept(reply)),
-            (Some(users), Some(ours)) => overrule(ours, users),
-            (Some(verdict), None) => verdict,
-            (None, Some(verdict)) if verdict.fault => beside_sql(verdict, call),
-            _ if rules.is_fault(&reply) => Verdict::fault(),
-            (None, Some(verdict)) => verdict,
-            (None, None) => return call.succeed(Inv::Protocol::accept(reply)),
-        };
+            (_, Some(ours)) if ours.nested.is_some() => Some(ours),
+            (Some(users), _) if !users.fault => None,
+            (Some(users), Some(ours)) => Some(overrule(ours, users)),
+            (Some(users), None) => Some(users),
+            (None, Some(ours)) if ours.fault => {
+                Some(beside_sql(ours, self.facts.is_sql(self.rules)))
+            }
+            _ if self.rules.is_fault(value, type_name) => Some(Verdict::fault()),
+            (None, ours) => ours,
+        }
+    }
+}
+
+/// `nested` says what happened inside the attempt.
+#[inline]
+pub fn outcome<Set: Stack>(
+    returned: Returned,
+    nested: Report,
+    call: &StepContext<'_, Set>,
+) -> Outcome {
+    match returned {
+        Returned::Success => Outcome::Success,
+        Returned::Judged(judged) => judged_value(judged.0, judged.1, nested, call),
+        Returned::Error(error) => failed(error, nested, call),
+    }
+}
+
+#[cold]
+fn judged_value<Set: Stack>(
+    value: Sealed,
+    verdict: Verdict,
+    nested: Report,
+    call: &StepContext<'_, Set>,
+) -> Outcome {
     let fault = match (verdict.grpc, verdict.status) {
         (Some(code), _) => Fault::Grpc { code },
         (None, Some(status)) => Fault::Status { status, retry_after: verdict.retry_after },
         (None, None) => Fault::Value,
     };
-    let verdict = apply_nested_report(nested, call.protocol.amend(verdict, None), call);
-    Outcome::failed(fault, Some(Inv::Protocol::accept(reply)), verdict)
+    let verdict = apply_nested_report(nested, call.request.amend(verdict, None), call);
+    Outcome::failed(fault, Some(value), verdict)
 }
 
 /// The user's verdict on a response, with what its server has said.
@@ -71,37 +106,31 @@ fn overrule(ours: Verdict, users: Verdict) -> Verdict {
 
 #[cold]
 #[inline(never)]
-fn failed<Set, Inv: Invoker>(
-    error: Inv::Error,
-    nested: Report,
-    call: &StepContext<'_, Set, Inv>,
-) -> OutcomeOf<Inv> {
-    if let Some(open) = call.invoker.error_opener() {
-        errors::introduce(open);
-    }
+fn failed<Set: Stack>(error: Sealed, nested: Report, call: &StepContext<'_, Set>) -> Outcome {
     let (unwrapped, rules) = (call.unwrap_nested(&error), call.rules());
     let is_in_doubt = unwrapped.give_up.is_some_and(|give_up| give_up.kind == Kind::CommitUnknown);
     let verdict = match rules.classify(&unwrapped.fault) {
         Some(users) if !is_in_doubt => users,
         _ => {
-            let known = classify::error(unwrapped, rules).map(|verdict| beside_sql(verdict, call));
+            let known =
+                classify::error(unwrapped, rules).map(|verdict| beside_sql(verdict, call.is_sql()));
             let ours = known.unwrap_or_else(|| Verdict {
                 retry_after: unwrapped.retry_after,
                 ..presume(&unwrapped.fault, nested, call)
             });
-            let ours = classify::excuse(call.invoker.amend(ours), &unwrapped.fault);
+            let ours = classify::excuse(call.request.amend_built_in(ours), &unwrapped.fault);
             apply_nested_report(nested, ours, call)
         }
     };
-    let verdict = call.protocol.amend(verdict, Some(&unwrapped.fault));
+    let verdict = call.request.amend(verdict, Some(&unwrapped.fault));
     Outcome::failed(Fault::Error(error), None, verdict)
 }
 
 /// In a call that runs SQL, an HTTP fault is another dependency's. It says nothing against the
 /// database, nor that the statements before it have not run. Only a driver's verdict has a cause.
 #[cold]
-fn beside_sql<Set, Inv: Invoker>(verdict: Verdict, call: &StepContext<'_, Set, Inv>) -> Verdict {
-    if !call.is_sql() || verdict.cause.is_some() {
+fn beside_sql(verdict: Verdict, is_sql: bool) -> Verdict {
+    if !is_sql || verdict.cause.is_some() {
         return verdict;
     }
     match verdict.resend {
@@ -111,16 +140,16 @@ fn beside_sql<Set, Inv: Invoker>(verdict: Verdict, call: &StepContext<'_, Set, I
 }
 
 /// The verdict on an error that no classifier knows.
-fn presume<Set, Inv: Invoker>(
+fn presume<Set: Stack>(
     fault: &FaultView<'_>,
     nested: Report,
-    call: &StepContext<'_, Set, Inv>,
+    call: &StepContext<'_, Set>,
 ) -> Verdict {
     let follows_give_up = nested.last.and_then(Ended::give_up).is_some();
-    match call.invoker.presume() {
+    match call.request.presume() {
         Some(verdict) => verdict,
         None if call.is_sql() && !follows_give_up => {
-            classify::unknown_sql_error(fault, std::any::type_name::<Inv::Error>(), call.rules())
+            classify::unknown_sql_error(fault, call.request.types().error_name, call.rules())
         }
         None => Verdict::fault(),
     }
@@ -128,10 +157,7 @@ fn presume<Set, Inv: Invoker>(
 
 /// The outcome of an attempt whose service failed in `poll_ready`, so that nothing was sent.
 #[cold]
-pub fn never_ready<Set, Inv: Invoker>(
-    error: Inv::Error,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> OutcomeOf<Inv> {
+pub fn never_ready<Set: Stack>(error: Sealed, call: &mut StepContext<'_, Set>) -> Outcome {
     let mut outcome = failed(error, Report::EMPTY, call);
     if let Outcome::Failed(failure) = &mut outcome {
         failure.verdict.resend = Resend::Always;
@@ -142,10 +168,10 @@ pub fn never_ready<Set, Inv: Invoker>(
 
 /// Amends a verdict with what the policy calls inside the attempt have reported.
 #[cold]
-fn apply_nested_report<Set, Inv: Invoker>(
+fn apply_nested_report<Set: Stack>(
     nested: Report,
     mut verdict: Verdict,
-    call: &StepContext<'_, Set, Inv>,
+    call: &StepContext<'_, Set>,
 ) -> Verdict {
     if !verdict.is_failure() {
         return verdict;
@@ -166,7 +192,7 @@ fn apply_nested_report<Set, Inv: Invoker>(
             verdict.health = Health::Neutral;
         }
         // A job comes back much later, when the server may well think otherwise.
-        if is_final && Inv::ATTEMPTS != Attempts::One {
+        if is_final && call.facts.attempts != Attempts::One {
             verdict.resend = Resend::Never;
         }
     }
@@ -175,16 +201,13 @@ fn apply_nested_report<Set, Inv: Invoker>(
 
 /// Notes what a failed attempt means for the call's other attempts.
 #[cold]
-pub fn update_history<Set, Inv: Invoker>(
-    verdict: &mut Verdict,
-    call: &mut StepContext<'_, Set, Inv>,
-) {
+pub fn update_history<Set: Stack>(verdict: &mut Verdict, call: &mut StepContext<'_, Set>) {
     // The error may have come from a task that no nesting context reaches.
     if verdict.nested.is_some_and(|give_up| give_up.kind == Kind::CommitUnknown) {
         call.history.is_in_doubt = true;
         nesting::report_doubt();
     }
-    if call.history.has_commit_in_doubt() && !call.invoker.is_in_doubt() {
+    if call.history.has_commit_in_doubt() && !call.request.is_in_doubt() {
         (verdict.health, verdict.resend) = (Health::Neutral, Resend::Never);
     }
     if !verdict.fault {
@@ -205,10 +228,7 @@ pub fn update_history<Set, Inv: Invoker>(
 /// A server that was told the deadline may enforce it a tick before we do. So may a nested policy.
 /// And an attempt that blocks its thread can only fail after the deadline.
 #[cold]
-pub fn is_our_timeout<Set, Inv: Invoker>(
-    verdict: &mut Verdict,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> bool {
+pub fn is_our_timeout<Set: Stack>(verdict: &mut Verdict, call: &mut StepContext<'_, Set>) -> bool {
     const TICKS: Duration = Duration::from_millis(3);
 
     if call.lane.deadline.is_none() {
@@ -217,7 +237,7 @@ pub fn is_our_timeout<Set, Inv: Invoker>(
     let (now, at) = (call.now(), call.lane.deadline.at());
     let is_due = match verdict.echoes_deadline {
         true => now + TICKS >= at,
-        false => Inv::BLOCKS && verdict.fault && now >= at,
+        false => call.facts.blocks && verdict.fault && now >= at,
     };
     if !is_due {
         return false;

@@ -1,14 +1,16 @@
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Cancel, Invoker, OutcomeOf, StepContext};
+use super::{Cancel, Stack, StepContext};
+use crate::errors::outcome::Outcome;
 
 /// One call's way through one strategy and everything inside it.
 ///
-/// A step is like a future that wraps the next step. It differs in three ways:
+/// A step is like a future that wraps the next step. It differs in four ways:
 ///
 /// - **It owns nothing of the call.** The request, the plan and the clock are lent to it for each
 ///   poll, as a [`StepContext`]. So steps are small, and hedges can share one request.
+/// - **It knows none of the user's types.** It reaches the request, the running attempt and the
+///   response through [`AnyRequest`](super::AnyRequest). So it is compiled once, and needs no pinning.
 /// - **It can be used again.** Once it is ready or cancelled it holds nothing, and is the same as
 ///   `default()`. To retry is to poll the inner step again, and to hedge is to poll a second copy.
 /// - **It has no `Drop`.** What it holds, such as a slot, can only be freed with the plan at hand.
@@ -37,19 +39,15 @@ use super::{Cancel, Invoker, OutcomeOf, StepContext};
 ///
 /// Inwards, a step sets [`StepContext::lane`]. That lasts for one poll, so it does so on every poll.
 /// Outwards, it returns an outcome, and may [guard the body](StepContext::guard_body) of a
-/// response. It may also answer by itself, with [`StepContext::refuse`] or [`StepContext::succeed`], and read a
-/// success on its way out through [`StepContext::output`].
-pub trait Step<Set, Inv: Invoker>: Default {
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>>;
+/// response. It may also answer by itself, with [`StepContext::refuse`], and read a response on its
+/// way out through [`StepContext::request`].
+pub trait Step<Set: Stack>: Default + Send + Unpin + 'static {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome>;
 
     /// Drops what runs and frees what is held, here and in the inner steps. It may be called on a
     /// step that has not begun.
     ///
     /// `why` goes inwards, less any time that this step kept the call waiting. The answer comes
     /// back outwards: [`Cancel::Neutral`] if the dependency is not to blame after all.
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel;
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel;
 }

@@ -86,7 +86,6 @@ impl<E> Fault<E> {
     }
 
     /// Copies the fault for the calls that have waited for this one.
-    #[cfg(feature = "cache")]
     pub(crate) fn shared<F>(&self) -> Fault<F> {
         match *self {
             Self::Error(_) | Self::Shared => Fault::Shared,

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
+use crate::errors::sealed::Sealed;
 use crate::errors::verdict::Verdict;
 use crate::errors::{Fault, Kind, Origin, PolicyError};
 
 /// How a call, or the part of it inside some strategy, ended. It passes through every step, so it
 /// is kept small enough for two registers.
-pub enum Outcome<T, E> {
-    /// The value waits in the call, as its `output`.
+pub enum Outcome {
+    /// The value waits in the call's request, as its output.
     Success,
     /// A strategy turned the call away.
     Refused(Box<Refusal>),
     /// An attempt ran and was no plain success.
-    Failed(Box<Failure<T, E>>),
-    /// What a fallback made of the call. No strategy lies outside it to look at this.
-    Replaced(Box<Result<T, PolicyError<E>>>),
+    Failed(Box<Failure>),
+    /// A fallback has taken over. No strategy lies outside it to look at this.
+    Replaced(Box<Result<Sealed, PolicyError<Sealed>>>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,10 +30,10 @@ pub enum Refusal {
     UnlistedHost,
 }
 
-pub struct Failure<T, E> {
-    pub fault: Fault<E>,
+pub struct Failure {
+    pub fault: Fault<Sealed>,
     /// The response or value that the fault stands for, until it is released.
-    pub value: Option<T>,
+    pub value: Option<Sealed>,
     pub verdict: Verdict,
     pub exhausted: Option<Exhausted>,
     /// Set by a breaker whose circuit is open after this attempt.
@@ -48,9 +49,9 @@ pub enum Exhausted {
     Hedges(u32),
 }
 
-impl<T, E> Outcome<T, E> {
+impl Outcome {
     #[cold]
-    pub fn failed(fault: Fault<E>, value: Option<T>, verdict: Verdict) -> Self {
+    pub fn failed(fault: Fault<Sealed>, value: Option<Sealed>, verdict: Verdict) -> Self {
         Self::Failed(Box::new(Failure {
             fault,
             value,
@@ -94,9 +95,13 @@ impl Refusal {
     }
 }
 
-impl<T, E> Failure<T, E> {
+impl Failure {
     /// What the caller gets. `last_outcome` prefers the last attempt's own result to a give-up.
-    pub fn into_result(mut self, origin: Origin, last_outcome: bool) -> Result<T, PolicyError<E>> {
+    pub fn into_result(
+        mut self,
+        origin: Origin,
+        last_outcome: bool,
+    ) -> Result<Sealed, PolicyError<Sealed>> {
         let released =
             self.value.is_none() && !matches!(self.fault, Fault::Error(_) | Fault::Timeout { .. });
         if last_outcome && !released {
@@ -108,7 +113,7 @@ impl<T, E> Failure<T, E> {
         }
     }
 
-    pub fn into_error(self, origin: Origin) -> PolicyError<E> {
+    pub fn into_error(self, origin: Origin) -> PolicyError<Sealed> {
         match (self.exhausted, self.fault) {
             (Some(Exhausted::Retries(calls)), last) => {
                 PolicyError::RetryExhausted { origin, calls, last }

@@ -6,6 +6,7 @@ use reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
 use crate::engine::{Attempt, Background, Invoker, Launch};
+use crate::errors::sealed::AnyThread;
 use crate::errors::{BoxError, PolicyError};
 use crate::frontend::policy_layer::PolicyLayer;
 use crate::options::Endpoint;
@@ -48,7 +49,6 @@ impl Middleware for PolicyLayer {
             service: self.id,
             // The rest of the chain cannot be seen from here.
             is_bare_client: false,
-            #[cfg(feature = "cache")]
             route_caches: None,
             marks,
         };
@@ -74,6 +74,7 @@ impl<'a> Invoker for Rest<'a, '_> {
     type Protocol = HttpCall<Request, Response>;
     type Error = Error;
     type Future = std::pin::Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'a>>;
+    type Thread = AnyThread;
 
     fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError> {
         const CURE: &str =
@@ -86,7 +87,7 @@ impl<'a> Invoker for Rest<'a, '_> {
         exchange: &mut Self::Protocol,
         attempt: Attempt,
         _: Option<Background>,
-    ) -> Launch<Self> {
+    ) -> Launch<Self::Future> {
         let (request, next) = (exchange.next(attempt), self.next.clone());
         let (mut extensions, latest) = (self.first.clone(), self.latest);
         let flag = exchange.redirect_flag();

@@ -7,9 +7,7 @@ use std::sync::Arc;
 use tower_layer::Layer;
 
 use crate::engine::rules::{Builder, CodePart, Rules};
-use crate::engine::{
-    AttemptAccounting, AttemptStep, Has, Invoker, Plan, PlanGuard, Stack, Strategy,
-};
+use crate::engine::{AttemptAccounting, AttemptStep, Has, Plan, PlanGuard, Stack, Strategy};
 use crate::options::{Check, HttpOptions, InvalidOption, require};
 use crate::protocol::service::mode::{Auto, Http, modes};
 use crate::protocol::service::{Protected, Source};
@@ -109,7 +107,6 @@ impl<S, Calls, OnGiveUp> StrategyLayer<S, Calls, OnGiveUp> {
         Self { source, id, mode: PhantomData }
     }
 
-    #[cfg(feature = "cache")]
     pub(super) fn strategy(&self) -> &S {
         &self.source.0.strategies.0
     }
@@ -132,12 +129,16 @@ impl<S: Strategy> Has<S> for Alone<S> {
     fn get(&self) -> Option<&S> {
         Some(&self.0)
     }
+
+    #[inline]
+    fn call_state(all: &mut S::CallState) -> &mut S::CallState {
+        all
+    }
 }
 
 impl<S: Strategy> Stack for Alone<S> {
-    type Steps<Inv: Invoker> = S::Step<Self, Inv, AttemptAccounting<AttemptStep<Inv>>>;
-    #[cfg(feature = "cache")]
-    type InsideCache<Inv: crate::engine::detached::Portable> = AttemptAccounting<AttemptStep<Inv>>;
+    type Steps = S::Step<Self, AttemptAccounting<AttemptStep>>;
+    type CallStates = S::CallState;
 }
 
 /// A plan that never changes.

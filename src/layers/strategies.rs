@@ -41,10 +41,20 @@ macro_rules! strategies {
             $($key: Option<$strategy>,)*
         }
 
+        /// What each strategy remembers of one call.
+        #[derive(Default)]
+        pub struct CallStates {
+            $($key: <$strategy as $crate::engine::Strategy>::CallState,)*
+        }
+
         $crate::layers::inspect::inspections!($($key: $strategy;)*);
 
         const _: () = {
-            use $crate::engine::{Has, InheritedStep, AttemptStep, Needs, Stack, Strategy, Invoker};
+            use std::task::{Context, Poll};
+
+            use $crate::engine::{
+                AnyRequest, AttemptStep, Call, CallResult, Has, InheritedStep, Needs, Stack, Strategy,
+            };
             use $crate::layers::fallback::FallbackStep;
             use $crate::layers::strategies::{in_order, nest};
             use $crate::options::{Check, InvalidOption, table};
@@ -99,17 +109,33 @@ macro_rules! strategies {
 
             // A fallback is code and has no options, so it has no row.
             impl Stack for Strategies {
-                type Steps<Inv: Invoker> =
-                    FallbackStep<InheritedStep<nest!(Inv; $($strategy $(, $next)?;)*)>>;
-                #[cfg(feature = "cache")]
-                type InsideCache<Inv: $crate::engine::detached::Portable> =
-                    nest!(inside the first, Inv; $($strategy $(, $next)?;)*);
+                type Steps = FallbackStep<InheritedStep<nest!($($strategy $(, $next)?;)*)>>;
+                type CallStates = CallStates;
+
+                #[inline(never)]
+                fn poll(
+                    call: &mut Call<Self>,
+                    request: &mut dyn AnyRequest,
+                    cx: &mut Context<'_>,
+                ) -> Poll<CallResult> {
+                    call.poll(request, cx)
+                }
+
+                #[inline(never)]
+                fn abandon(call: &mut Call<Self>, request: &mut dyn AnyRequest) {
+                    call.abandon(request);
+                }
             }
 
             $(impl Has<$strategy> for Strategies {
                 #[inline]
                 fn get(&self) -> Option<&$strategy> {
                     self.$key.as_ref()
+                }
+
+                #[inline]
+                fn call_state(all: &mut CallStates) -> &mut <$strategy as Strategy>::CallState {
+                    &mut all.$key
                 }
             })*
         };
@@ -119,13 +145,12 @@ pub(super) use strategies;
 
 /// The type of the first strategy's step, around those of the rest, around the attempt.
 macro_rules! nest {
-    (inside the first, $invoker:ident; $first:ty; $($rest:tt)*) => { nest!($invoker; $($rest)*) };
-    ($invoker:ident;) => { AttemptStep<$invoker> };
-    ($invoker:ident; $strategy:ty; $($rest:tt)*) => {
-        <$strategy as Strategy>::Step<Strategies, $invoker, nest!($invoker; $($rest)*)>
+    () => { AttemptStep };
+    ($strategy:ty; $($rest:tt)*) => {
+        <$strategy as Strategy>::Step<Strategies, nest!($($rest)*)>
     };
-    ($invoker:ident; $strategy:ty, $next:ident; $($rest:tt)*) => {
-        <$strategy as Strategy>::Step<Strategies, $invoker, $next<nest!($invoker; $($rest)*)>>
+    ($strategy:ty, $next:ident; $($rest:tt)*) => {
+        <$strategy as Strategy>::Step<Strategies, $next<nest!($($rest)*)>>
     };
 }
 pub(super) use nest;

@@ -2,7 +2,6 @@
 
 mod extensions;
 pub mod http;
-#[cfg(feature = "cache")]
 pub mod keyed_call;
 pub mod opaque;
 pub mod redirect;

@@ -32,7 +32,6 @@ impl<T> Opaque<T> {
 impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
     type Reply = T;
     type Output = T;
-    #[cfg(feature = "cache")]
     type Caching = crate::engine::caching::Uncached;
 
     #[inline]

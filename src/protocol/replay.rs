@@ -59,7 +59,6 @@ pub struct LayerFacts {
     /// Whether the inner service is an HTTP client itself, with no middleware that may add credentials.
     pub is_bare_client: bool,
     /// The caches that are to see this write, beside that of its own policy.
-    #[cfg(feature = "cache")]
     pub route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
     pub marks: Marks,
 }
@@ -87,5 +86,5 @@ impl ServiceId {
 
 fn next_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    if cfg!(feature = "cache") { NEXT.fetch_add(1, Relaxed) } else { 0 }
+    NEXT.fetch_add(1, Relaxed)
 }

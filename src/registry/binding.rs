@@ -78,7 +78,6 @@ impl Binding {
         Some(self.cell.get_or_init(|| cell))
     }
 
-    #[cfg(feature = "cache")]
     pub fn route_caches(&self, path: &str) -> Option<Box<crate::engine::caching::RouteCaches>> {
         let scoped = self.scoped();
         let registry = scoped.as_ref().or(self.registry())?;

@@ -10,7 +10,6 @@ use super::definitions::Settings;
 use super::{PlanCell, Registry};
 use crate::config::{DEFAULT, Routes};
 use crate::engine::PlanGuard;
-#[cfg(feature = "cache")]
 use crate::engine::caching::RouteCaches;
 use crate::layers::table::Strategies;
 use crate::options::canonical;
@@ -42,7 +41,6 @@ impl Choices {
     }
 
     /// The caches that a write to `path` may outdate. Its response may name any other path.
-    #[cfg(feature = "cache")]
     pub fn route_caches(&self, path: &str, registry: &Registry) -> Option<Box<RouteCaches>> {
         // The path's first GET may come while the write runs, so its cache has to exist by now.
         if let Some(route) = self.routes.load().find(&Method::GET, path) {

@@ -5,7 +5,6 @@ use super::binding::Binding;
 use super::marks::marks;
 use super::{PlanCell, Registry, scope};
 use crate::config::DEFAULT;
-#[cfg(feature = "cache")]
 use crate::engine::caching::RouteCaches;
 use crate::engine::{Plan, PlanGuard};
 use crate::errors::verdict::Marks;
@@ -171,7 +170,6 @@ impl Source for Policy {
         Some(choice)
     }
 
-    #[cfg(feature = "cache")]
     #[inline]
     fn route_caches<Proto: Replay>(&self, request: &Proto::Request) -> Option<Box<RouteCaches>> {
         if !self.handle.is_by_route {

@@ -69,7 +69,6 @@ impl PlanCell {
     }
 
     /// The policy's cache, if it has one.
-    #[cfg(feature = "cache")]
     pub fn cache(&self) -> Option<Arc<crate::engine::rules::CacheSlot>> {
         let slot = &self.plan().rules.resources.cache;
         slot.is_used.load(std::sync::atomic::Ordering::Relaxed).then(|| slot.clone())

@@ -31,7 +31,6 @@ pub enum Warning {
     UnknownPlan,
     #[cfg(any(feature = "hyper", feature = "reqwest"))]
     NoTls,
-    #[cfg(feature = "cache")]
     UncachedCalls,
     Write,
 }

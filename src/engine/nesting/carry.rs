@@ -85,7 +85,6 @@ impl Nesting {
     /// The context for work that the current attempt starts for other callers too. That has no
     /// deadline and is not given up with the attempt, which still hears of its writes. So does
     /// `writes`.
-    #[cfg(feature = "cache")]
     pub(crate) fn shared(priority: crate::options::Priority, writes: Arc<super::Writes>) -> Self {
         let mut link = Link::new(Inherited::only(priority), current_link(), writes);
         link.is_shared = true;

@@ -56,7 +56,7 @@ pub struct Inherited {
 
 impl Inherited {
     /// Nothing but a priority.
-    #[cfg(any(test, feature = "cache"))]
+
     pub fn only(priority: Priority) -> Self {
         Self {
             number: 0,

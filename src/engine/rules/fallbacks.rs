@@ -1,6 +1,6 @@
 //! Fallbacks with their types taken off, so that one policy can hold several.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -9,27 +9,13 @@ use http::request::Parts;
 use http_body_util::combinators::UnsyncBoxBody;
 
 use super::Builder;
-use crate::errors::{BoxError, PolicyError};
+use crate::errors::sealed::Sealed;
+use crate::errors::{self, BoxError, PolicyError};
 
-type Erased = Box<dyn Any + Send>;
-
-/// Ends in the fallback's value, or in its `PolicyError`.
-pub type FallbackFuture = Pin<Box<dyn Future<Output = Result<Erased, Erased>> + Send>>;
+pub type FallbackFuture = Pin<Box<dyn Future<Output = Result<Sealed, PolicyError<Sealed>>> + Send>>;
 
 /// A response that did not come from the inner service.
 pub type OwnResponse = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
-
-pub struct FallbackInput<'a> {
-    /// An `Option<PolicyError<E>>` to take from, where `E` is `()` unless the fallback names one.
-    pub error: &'a mut dyn Any,
-    pub head: Option<Parts>,
-}
-
-impl FallbackInput<'_> {
-    fn take<E: 'static>(&mut self) -> Option<PolicyError<E>> {
-        self.error.downcast_mut::<Option<PolicyError<E>>>()?.take()
-    }
-}
 
 #[derive(Clone)]
 pub struct BoxFallback {
@@ -37,8 +23,8 @@ pub struct BoxFallback {
     /// The error type that it takes, unless it takes any.
     pub error: Option<TypeId>,
     pub wants_head: bool,
-    /// Gives `None` only for an input that the fields above rule out.
-    pub start: Arc<dyn Fn(FallbackInput<'_>) -> Option<FallbackFuture> + Send + Sync>,
+    /// It takes the error, and the head if it wants one.
+    pub start: Arc<dyn Fn(PolicyError<Sealed>, Option<Parts>) -> FallbackFuture + Send + Sync>,
 }
 
 impl<O> Builder<O> {
@@ -62,16 +48,19 @@ impl<O> Builder<O> {
         T: Send + 'static,
         E: Send + 'static,
     {
-        self.add_fallback::<T>(Some(TypeId::of::<E>()), false, move |mut input| {
-            let running = fallback(input.take()?);
-            Some(Box::pin(async { running.await.map(erase).map_err(erase) }))
+        self.add_fallback::<T>(Some(TypeId::of::<E>()), false, move |error, _| {
+            errors::remember::<E>();
+            let running = fallback(error.map_inner(Sealed::open));
+            Box::pin(async {
+                running.await.map(Sealed::new).map_err(|error| error.map_inner(Sealed::new))
+            })
         })
     }
 
     /// Replaces a fault or a give-up with a copy of `value`, for calls that return a `T`.
     pub fn fallback_value<T: Clone + Send + Sync + 'static>(self, value: T) -> Self {
-        self.add_fallback::<T>(None, false, move |_| {
-            Some(Box::pin(std::future::ready(Ok(erase(value.clone())))))
+        self.add_fallback::<T>(None, false, move |_, _| {
+            Box::pin(std::future::ready(Ok(Sealed::new(value.clone()))))
         })
     }
 
@@ -95,12 +84,16 @@ impl<O> Builder<O> {
         use axum::response::IntoResponse;
         use http_body_util::BodyExt;
 
-        self.add_fallback::<OwnResponse>(None, true, move |mut input| {
-            let running = fallback(input.head.take()?, input.take()?);
-            Some(Box::pin(async {
+        self.add_fallback::<OwnResponse>(None, true, move |error, head| {
+            let head =
+                head.unwrap_or_else(|| unreachable!("it fits only calls that keep their head"));
+            let running = fallback(head, error.map_inner(drop));
+            Box::pin(async {
                 let response = running.await.into_response();
-                Ok(erase(response.map(|body| body.map_err(axum::Error::into_inner).boxed_unsync())))
-            }))
+                Ok(Sealed::new(
+                    response.map(|body| body.map_err(axum::Error::into_inner).boxed_unsync()),
+                ))
+            })
         })
     }
 
@@ -108,14 +101,10 @@ impl<O> Builder<O> {
         mut self,
         error: Option<TypeId>,
         wants_head: bool,
-        start: impl Fn(FallbackInput<'_>) -> Option<FallbackFuture> + Send + Sync + 'static,
+        start: impl Fn(PolicyError<Sealed>, Option<Parts>) -> FallbackFuture + Send + Sync + 'static,
     ) -> Self {
         let (output, start) = (TypeId::of::<T>(), Arc::new(start));
         self.code.fallbacks.push(BoxFallback { output, error, wants_head, start });
         self
     }
-}
-
-fn erase<T: Send + 'static>(value: T) -> Erased {
-    Box::new(value)
 }

@@ -18,7 +18,7 @@ pub use before_retry::{NextAttempt, Preparation};
 pub use budget::{Budget, BudgetOptions};
 pub use builder::Builder;
 pub use discovery::{HealthCheck, LookUp, Resolve};
-pub use fallbacks::{BoxFallback, FallbackFuture, FallbackInput, OwnResponse};
+pub use fallbacks::{BoxFallback, FallbackFuture, OwnResponse};
 use http::{HeaderMap, StatusCode};
 pub use parts::CodePart;
 pub use predicates::IntoPredicate;
@@ -86,12 +86,10 @@ pub struct Resources {
     /// How many bytes its replay buffers hold.
     pub replay_bytes: Arc<AtomicU64>,
     pub hosts: Arc<hosts::Hosts>,
-    #[cfg(feature = "cache")]
     pub cache: Arc<CacheSlot>,
 }
 
 /// Lets a write that began before a reload find the cache that the policy has now.
-#[cfg(feature = "cache")]
 #[derive(Default)]
 pub struct CacheSlot {
     /// Whether `index` may be alive. It is written under that lock.
@@ -201,15 +199,10 @@ impl Rules {
     }
 
     /// The verdict of the first `classify_value` that has one.
-    #[inline]
-    pub fn classify_value<T: 'static>(&self, value: &T) -> Option<Verdict> {
+    pub fn classify_value(&self, value: &dyn Any, type_name: &str) -> Option<Verdict> {
         if self.code.value_classifiers.is_empty() {
             return None;
         }
-        self.ask_of_value(value, std::any::type_name::<T>())
-    }
-
-    fn ask_of_value(&self, value: &dyn Any, type_name: &str) -> Option<Verdict> {
         let all = self.code.value_classifiers.iter();
         let mut answers = all.filter_map(|classify| classify(value)).peekable();
         if answers.peek().is_none() {
@@ -220,12 +213,10 @@ impl Rules {
     }
 
     /// Whether a `fault_if` test calls this value a fault.
-    #[inline]
-    pub fn is_fault<T: 'static>(&self, value: &T) -> bool {
-        !self.code.fault_tests.is_empty() && self.test(value, std::any::type_name::<T>())
-    }
-
-    fn test(&self, value: &dyn Any, type_name: &str) -> bool {
+    pub fn is_fault(&self, value: &dyn Any, type_name: &str) -> bool {
+        if self.code.fault_tests.is_empty() {
+            return false;
+        }
         let answer = self.code.fault_tests.iter().filter_map(|test| test(value)).max();
         if answer.is_none() {
             let message = format_args!("no `fault_if` test takes a `{type_name}`");

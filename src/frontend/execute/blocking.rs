@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::engine::{Attempt, Attempts, Background, Finish, Invoker, Launch, Protocol};
+use crate::errors::sealed::ThisThread;
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::protocol::opaque::Opaque;
 use crate::registry::Policy;
@@ -103,6 +104,7 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
     type Protocol = P;
     type Error = E;
     type Future = Ready<Result<P::Reply, E>>;
+    type Thread = ThisThread;
 
     const BLOCKS: bool = true;
     const ATTEMPTS: Attempts = Attempts::InTurn;
@@ -119,7 +121,12 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
         self.has_fallback
     }
 
-    fn launch(&mut self, _: &mut P, attempt: Attempt, _: Option<Background>) -> Launch<Self> {
+    fn launch(
+        &mut self,
+        _: &mut P,
+        attempt: Attempt,
+        _: Option<Background>,
+    ) -> Launch<Self::Future> {
         Launch::Here(ready((self.call)(attempt)))
     }
 }
@@ -137,6 +144,7 @@ where
     type Protocol = Opaque<T>;
     type Error = E;
     type Future = Ready<Result<T, E>>;
+    type Thread = ThisThread;
 
     const DETACHES: bool = true;
 
@@ -153,7 +161,7 @@ where
         _: &mut Opaque<T>,
         attempt: Attempt,
         background: Option<Background>,
-    ) -> Launch<Self> {
+    ) -> Launch<Self::Future> {
         let call = self.call.clone();
         match background.and_then(|background| background.spawn_thread(move || call(attempt))) {
             Some(detached) => Launch::Away(detached),

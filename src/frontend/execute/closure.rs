@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::engine::Typed;
+use crate::engine::caching::Fork;
 use crate::engine::{Attempt, Background, Invoker, Launch, Protocol};
-#[cfg(feature = "cache")]
-use crate::engine::{
-    Stack, StepContext,
-    detached::{Detached, Portable, Sequel},
-};
 
+use crate::errors::sealed::AnyThread;
 use crate::errors::{AsError, ErrorOpener};
 
 pub struct Borrowing<F, P, E> {
@@ -31,7 +29,7 @@ impl<F, P, E> Borrowing<F, P, E> {
     }
 }
 
-impl<F, Fut, P: Protocol, E: 'static> Invoker for Borrowing<F, P, E>
+impl<F, Fut, P: Protocol<Output: Send>, E: Send + 'static> Invoker for Borrowing<F, P, E>
 where
     F: FnMut(Attempt) -> Fut,
     Fut: Future<Output = Result<P::Reply, E>>,
@@ -39,6 +37,7 @@ where
     type Protocol = P;
     type Error = E;
     type Future = Fut;
+    type Thread = AnyThread;
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
         Some(self.open)
@@ -49,7 +48,12 @@ where
     }
 
     #[inline]
-    fn launch(&mut self, _: &mut P, attempt: Attempt, _: Option<Background>) -> Launch<Self> {
+    fn launch(
+        &mut self,
+        _: &mut P,
+        attempt: Attempt,
+        _: Option<Background>,
+    ) -> Launch<Self::Future> {
         Launch::Here((self.call)(attempt))
     }
 }
@@ -79,17 +83,15 @@ where
     type Protocol = P;
     type Error = E;
     type Future = Fut;
+    type Thread = AnyThread;
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
         Some(self.open)
     }
 
-    #[cfg(feature = "cache")]
-    fn detach<Set: Stack, S: Sequel>(
-        call: &mut StepContext<'_, Set, Self>,
-        sequel: S,
-    ) -> Result<Detached<Self>, S> {
-        Detached::start(call, sequel)
+    fn fork(&self, request: impl FnOnce() -> P) -> Option<Box<dyn Fork>> {
+        let copy = Self { call: self.call.clone(), ..*self };
+        Some(Box::new(Box::pin(Typed::new(copy, request()))))
     }
 
     fn launch(
@@ -97,23 +99,12 @@ where
         _: &mut P,
         attempt: Attempt,
         background: Option<Background>,
-    ) -> Launch<Self> {
+    ) -> Launch<Self::Future> {
         let call = self.call.clone();
         let start = move || call.lock()(attempt);
         match background {
             Some(background) => Launch::Away(background.spawn(async move { start().await })),
             None => Launch::Here(start()),
         }
-    }
-}
-
-#[cfg(feature = "cache")]
-impl<F: Send + 'static, P, E: 'static> Portable for Owned<F, P, E>
-where
-    Self: Invoker<Protocol = P, Future: Send, Error: Send>,
-    P: Protocol<Reply: Send, Output: Send> + Send + 'static,
-{
-    fn fork(&self) -> Self {
-        Self { call: self.call.clone(), ..*self }
     }
 }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::engine::{
-    Attempt, Attempts, Background, CallFuture, FailureOf, Invoker, Launch, StepContext,
-};
-use crate::errors::{AsError, ErrorOpener, Fault, PolicyError};
+use crate::engine::{Attempt, Attempts, Background, CallFuture, Invoker, Launch, Review};
+use crate::errors::sealed::AnyThread;
+use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::layers::rate_limiter::RateLimiter;
 use crate::layers::retry::Retry;
 use crate::protocol::opaque::Opaque;
@@ -108,12 +107,6 @@ impl Policy {
     }
 }
 
-/// Whether an attempt that was made is worth another.
-enum Review {
-    Worthwhile { not_before: Duration },
-    Hopeless,
-}
-
 struct Job<'a, F, E> {
     call: Option<F>,
     open: ErrorOpener<E>,
@@ -121,7 +114,7 @@ struct Job<'a, F, E> {
     review: &'a mut Option<Review>,
 }
 
-impl<F, Fut, T: 'static, E: 'static> Invoker for Job<'_, F, E>
+impl<F, Fut, T: Send + 'static, E: Send + 'static> Invoker for Job<'_, F, E>
 where
     F: FnOnce(Attempt) -> Fut,
     Fut: Future<Output = Result<T, E>>,
@@ -129,6 +122,7 @@ where
     type Protocol = Opaque<T>;
     type Error = E;
     type Future = Fut;
+    type Thread = AnyThread;
 
     const ATTEMPTS: Attempts = Attempts::One;
 
@@ -141,29 +135,12 @@ where
         _: &mut Opaque<T>,
         attempt: Attempt,
         _: Option<Background>,
-    ) -> Launch<Self> {
+    ) -> Launch<Self::Future> {
         let call = self.call.take().unwrap_or_else(|| unreachable!("a job has one attempt"));
         Launch::Here(call(Attempt { number: self.number, ..attempt }))
     }
 
-    fn review<Set>(failure: &mut FailureOf<Self>, call: &mut StepContext<'_, Set, Self>) {
-        // The time ran out in our queue.
-        if call.history.attempts == 0 {
-            return;
-        }
-        // A nested policy has given up for now, and a job is there to try later.
-        let is_nested = failure.verdict.nested.is_some() && !call.is_in_doubt();
-        // A queue delivers a job at least once, so it may follow a write or a timeout.
-        let timed_out = matches!(failure.fault, Fault::Timeout { .. });
-        let is_allowed = timed_out || call.allows(failure.verdict.resend);
-        let is_worthwhile =
-            (failure.verdict.fault && is_nested) || (is_allowed && call.wants_retry(failure));
-        failure.value.take_if(|_| failure.verdict.fault);
-        *call.invoker.review = Some(match is_worthwhile {
-            true => {
-                Review::Worthwhile { not_before: failure.verdict.retry_after.unwrap_or_default() }
-            }
-            false => Review::Hopeless,
-        });
+    fn review(&mut self, review: Review) {
+        *self.review = Some(review);
     }
 }

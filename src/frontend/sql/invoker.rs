@@ -4,6 +4,7 @@ use super::progress::{Progress, State};
 use crate::engine::classify;
 use crate::engine::{Attempt, Background, Invoker, Launch};
 use crate::errors::ErrorOpener;
+use crate::errors::sealed::AnyThread;
 use crate::errors::verdict::{Health, Verdict};
 use crate::protocol::opaque::Opaque;
 
@@ -14,7 +15,7 @@ pub struct TransactionInvoker<'a, F, E> {
     pub is_joined: bool,
 }
 
-impl<F, Fut, T: 'static, E: 'static> Invoker for TransactionInvoker<'_, F, E>
+impl<F, Fut, T: Send + 'static, E: Send + 'static> Invoker for TransactionInvoker<'_, F, E>
 where
     F: Fn() -> Fut,
     Fut: Future<Output = Result<T, E>>,
@@ -22,6 +23,7 @@ where
     type Protocol = Opaque<T>;
     type Error = E;
     type Future = Fut;
+    type Thread = AnyThread;
 
     /// A transaction runs on the pool that it was given.
     const HAS_ENDPOINTS: bool = false;
@@ -65,7 +67,12 @@ where
         self.progress.state().queued_for
     }
 
-    fn launch(&mut self, _: &mut Opaque<T>, _: Attempt, _: Option<Background>) -> Launch<Self> {
+    fn launch(
+        &mut self,
+        _: &mut Opaque<T>,
+        _: Attempt,
+        _: Option<Background>,
+    ) -> Launch<Self::Future> {
         self.progress.update(|state| *state = State::default());
         Launch::Here((self.attempt)())
     }

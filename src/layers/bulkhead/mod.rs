@@ -18,7 +18,7 @@ pub use step::BulkheadStep;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
@@ -69,10 +69,17 @@ struct Shared {
     slots_by_key: Keyed<Slots>,
 }
 
+#[derive(Default)]
+pub struct CallState {
+    /// Whether some lane has asked for a slot under an adaptive limit.
+    has_asked_for_slot: bool,
+}
+
 impl Strategy for Bulkhead {
     const NAME: &'static str = "bulkhead";
     type Options = BulkheadOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = BulkheadStep<Inner>;
+    type CallState = CallState;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = BulkheadStep<Inner>;
 
     fn per(options: &Self::Options) -> Option<&Per> {
         Some(&options.per)

@@ -9,7 +9,7 @@ use super::Bulkhead;
 use super::adaptive::{Adaptive, Bounds, Cohort, Ending, Load};
 use super::slots::Slots;
 use crate::engine::keyed::Entry;
-use crate::engine::{Invoker, OutcomeOf, Protocol, StepContext};
+use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::Health;
 use crate::errors::{Fault, grpc};
@@ -24,12 +24,12 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 impl Bulkhead {
     /// Returns whether a call that has just arrived may ask for a slot.
     #[inline(never)]
-    pub(super) fn may_request_slot<Set, Inv: Invoker>(
+    pub(super) fn may_request_slot<Set: Has<Bulkhead>>(
         &self,
         slots: &Slots,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> bool {
-        let is_hedge = std::mem::replace(&mut call.history.has_asked_for_slot, true);
+        let is_hedge = std::mem::replace(&mut call.own::<Bulkhead>().has_asked_for_slot, true);
         let (now, deadline) = (call.now(), call.lane.deadline);
         if !slots.is_check_due(now) {
             return true;
@@ -46,10 +46,10 @@ impl Bulkhead {
     }
 
     #[inline]
-    pub(super) fn notify<Set, Inv: Invoker, R>(
+    pub(super) fn notify<Set: Has<Bulkhead>, R>(
         &self,
         slots: &Slots,
-        call: &StepContext<'_, Set, Inv>,
+        call: &StepContext<'_, Set>,
         record: impl FnOnce(&mut Adaptive, Load) -> R,
     ) -> Option<R> {
         // A call keeps the options that it began with, which a reload may have replaced.
@@ -61,10 +61,10 @@ impl Bulkhead {
     }
 
     #[inline]
-    pub(super) fn report<Set, Inv: Invoker>(
+    pub(super) fn report<Set: Has<Bulkhead>>(
         &self,
         changed: Option<u32>,
-        call: &StepContext<'_, Set, Inv>,
+        call: &StepContext<'_, Set>,
     ) {
         if let Some(limit) = changed {
             let is_own = self.options.per == Per::Operation;
@@ -84,9 +84,9 @@ pub struct Sampler {
 
 impl Sampler {
     #[inline(never)]
-    pub fn start<Set, Inv: Invoker>(
+    pub fn start<Set: Has<Bulkhead>>(
         bulkhead: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Option<Self> {
         let slots_by_key = &bulkhead.shared.slots_by_key;
         let entry = slots_by_key.find_or_share(call.key(&bulkhead.options.per).ok()?, bulkhead);
@@ -98,11 +98,11 @@ impl Sampler {
     }
 
     #[inline(never)]
-    pub fn end<Set, Inv: Invoker>(
+    pub fn end<Set: Has<Bulkhead>>(
         &self,
         ending: Ending,
         bulkhead: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) {
         let (slots, now) = (bulkhead.shared.slots_by_key.get(&self.entry), call.now());
         bulkhead.notify(slots, call, |adaptive, load| adaptive.end(self.cohort, ending, load, now));
@@ -111,17 +111,10 @@ impl Sampler {
 
 /// A quick failure or a 401 says nothing of how long the work takes.
 #[inline]
-pub fn ending<Set, Inv: Invoker>(
-    outcome: &OutcomeOf<Inv>,
-    call: &StepContext<'_, Set, Inv>,
-) -> Ending {
+pub fn ending<Set: Has<Bulkhead>>(outcome: &Outcome, call: &StepContext<'_, Set>) -> Ending {
     let failure = match outcome {
         Outcome::Failed(failure) if failure.verdict.nested.is_none() => failure,
-        Outcome::Success
-            if call
-                .output(outcome)
-                .is_some_and(|output| !call.protocol.was_turned_away(output)) =>
-        {
+        Outcome::Success if !call.request.was_turned_away() => {
             return call.took.map_or(Ending::Other, Ending::Served);
         }
         _ => return Ending::Other,
@@ -136,6 +129,6 @@ pub fn ending<Set, Inv: Invoker>(
     }
 }
 
-pub fn timed_out<Set, Inv: Invoker>(call: &StepContext<'_, Set, Inv>) -> Ending {
+pub fn timed_out<Set: Has<Bulkhead>>(call: &StepContext<'_, Set>) -> Ending {
     call.took.map_or(Ending::Other, Ending::TimedOut)
 }

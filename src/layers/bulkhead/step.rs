@@ -1,11 +1,8 @@
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-
-use pin_project_lite::pin_project;
 
 use super::adaptive::Ending;
 use super::sampler::{self, Sampler};
@@ -15,27 +12,21 @@ use super::{Bulkhead, Release, Shared};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::{self, Address, Loan};
 use crate::engine::rules::Rules;
-use crate::engine::{
-    BodyEnd, Cancel, GuardsBody, Has, Hold, Invoker, Note, OutcomeOf, Plan, Protocol, Step,
-    StepContext,
-};
-use crate::errors::outcome::Refusal;
+use crate::engine::{BodyEnd, Cancel, GuardsBody, Has, Hold, Note, Plan, Step, StepContext};
+use crate::errors::outcome::{Outcome, Refusal};
 use crate::telemetry::{Counted, Metric, OperationId, Reporter, Side};
 use crate::util::time::nanos;
 
 static RUNNING: Metric = Metric::new("resilience_bulkhead_running", "Calls that hold a slot.");
 
-pin_project! {
-    #[derive(Default)]
-    pub struct BulkheadStep<Inner> {
-        #[pin]
-        inner: Inner,
-        state: State,
-        // Nanoseconds spent in the queue.
-        waited: u64,
-        // Set while a call runs under an adaptive limit.
-        sampler: Option<Sampler>,
-    }
+#[derive(Default)]
+pub struct BulkheadStep<Inner> {
+    inner: Inner,
+    state: State,
+    /// Nanoseconds spent in the queue.
+    waited: u64,
+    /// Set while a call runs under an adaptive limit.
+    sampler: Option<Sampler>,
 }
 
 #[derive(Default)]
@@ -83,10 +74,7 @@ impl Slot {
     }
 
     #[inline]
-    fn into_owned<Set: Has<Bulkhead>, Inv: Invoker>(
-        self,
-        call: &StepContext<'_, Set, Inv>,
-    ) -> OwnedSlot<Set> {
+    fn into_owned<Set: Has<Bulkhead>>(self, call: &StepContext<'_, Set>) -> OwnedSlot<Set> {
         let (plan, operation) = (call.shared_plan.clone(), call.operation.clone());
         OwnedSlot { slot: self, is_stream: false.into(), plan, operation }
     }
@@ -112,67 +100,61 @@ impl<Set: Has<Bulkhead>> Drop for OwnedSlot<Set> {
     }
 }
 
-impl<Set: Has<Bulkhead>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
-    for BulkheadStep<Inner>
-{
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.project();
+impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { state, waited, sampler, inner, .. } = self;
         let bulkhead = call.strategy();
         if let Some(bulkhead) = bulkhead
-            && matches!(this.state, State::Outside | State::Queued(_))
+            && matches!(state, State::Outside | State::Queued(_))
         {
-            if let Err(refusal) = ready!(this.state.poll_enter(bulkhead, this.waited, call, cx)) {
+            if let Err(refusal) = ready!(state.poll_enter(bulkhead, waited, call, cx)) {
                 return Poll::Ready(call.refuse(refusal));
             }
-            if bulkhead.options.adaptive && !this.state.is_borrowed() {
-                *this.sampler = Sampler::start(bulkhead, call);
+            if bulkhead.options.adaptive && !state.is_borrowed() {
+                *sampler = Sampler::start(bulkhead, call);
             }
         }
-        let Some(bulkhead) = bulkhead else { return this.inner.poll(call, cx) };
-        match this.state {
+        let Some(bulkhead) = bulkhead else { return inner.poll(call, cx) };
+        match state {
             State::Running(slot) => call.lane.bulkhead = Some(slot.slots(bulkhead)),
             State::Shared(slot) => {
                 (call.lane.bulkhead, call.lane.hold) = (Some(slot.slots), Some(slot.hold.clone()));
             }
             State::Outside | State::Queued(_) => {}
         }
-        let polled = this.inner.poll(call, cx);
+        let polled = inner.poll(call, cx);
         (call.lane.bulkhead, call.lane.hold) = (None, None);
-        this.state.hand_over_loan(bulkhead, call);
+        state.hand_over_loan(bulkhead, call);
         if let Poll::Ready(outcome) = &polled {
             if bulkhead.options.adaptive
-                && let Some(sampler) = this.sampler.take()
+                && let Some(sampler) = sampler.take()
             {
                 sampler.end(sampler::ending(outcome, call), bulkhead, call);
             }
             if bulkhead.lasts_until_body_ends(outcome, call) {
-                this.state.keep_for_body(bulkhead, call);
+                state.keep_for_body(bulkhead, call);
             }
-            this.state.leave(bulkhead, call);
-            *this.waited = 0;
+            state.leave(bulkhead, call);
+            *waited = 0;
         }
         polled
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        let why = match this.state {
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { state, waited, inner, sampler, .. } = self;
+        let why = match state {
             State::Queued(_) => Cancel::Neutral,
-            _ => why.after_waiting(Duration::from_nanos(std::mem::take(this.waited))),
+            _ => why.after_waiting(Duration::from_nanos(std::mem::take(waited))),
         };
-        let why = this.inner.cancel(call, why);
+        let why = inner.cancel(call, why);
         if let Some(bulkhead) = call.strategy() {
-            this.state.hand_over_loan(bulkhead, call);
-            if let Some(sampler) = this.sampler.take() {
+            state.hand_over_loan(bulkhead, call);
+            if let Some(sampler) = sampler.take() {
                 let ending = if why.blames() { sampler::timed_out(call) } else { Ending::Left };
                 sampler.end(ending, bulkhead, call);
             }
-            this.state.leave(bulkhead, call);
+            state.leave(bulkhead, call);
         }
         why
     }
@@ -186,10 +168,10 @@ impl Bulkhead {
     /// Whether the slot stays taken while the response streams. A hedged call's failed attempt
     /// frees it for the next.
     #[inline(always)]
-    fn lasts_until_body_ends<Set, Inv: Invoker>(
+    fn lasts_until_body_ends<Set: Has<Bulkhead>>(
         &self,
-        outcome: &OutcomeOf<Inv>,
-        call: &StepContext<'_, Set, Inv>,
+        outcome: &Outcome,
+        call: &StepContext<'_, Set>,
     ) -> bool {
         // A body this small fits a socket's buffer, so the dependency is done with it. If it held the
         // slot, a caller who reads only after all of its calls have returned would wait for itself.
@@ -197,11 +179,11 @@ impl Bulkhead {
 
         let until_body_end = match self.options.release {
             Some(release) => release == Release::BodyEnd,
-            None => call.protocol.side() == Side::Client,
+            None => call.facts.side == Side::Client,
         };
         until_body_end
-            && call.streams(outcome)
-            && call.content_length(outcome).is_none_or(|length| length > SMALL_BODY)
+            && call.request.streams(outcome)
+            && call.request.content_length(outcome).is_none_or(|length| length > SMALL_BODY)
             && !(call.lane.is_hedged && outcome.is_fault())
     }
 }
@@ -218,11 +200,11 @@ impl GuardsBody for Bulkhead {
 
 impl State {
     #[inline(always)]
-    fn poll_enter<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn poll_enter<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
         waited: &mut u64,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         if let Self::Outside = self {
@@ -251,11 +233,11 @@ impl State {
 
     #[cold]
     #[inline(never)]
-    fn poll_queue<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn poll_queue<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
         waited: &mut u64,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         let Self::Queued(waiter) = self else { return Poll::Ready(Ok(())) };
@@ -279,11 +261,11 @@ impl State {
     }
 
     #[inline(always)]
-    fn run<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn run<Set: Has<Bulkhead>>(
         &mut self,
         entry: Entry<Slots>,
         bulkhead: &Bulkhead,
-        call: &StepContext<'_, Set, Inv>,
+        call: &StepContext<'_, Set>,
     ) {
         let counted = call.reporter().count_in(&RUNNING, call.history.started);
         *self = Self::Running(Slot { entry, counted });
@@ -302,10 +284,10 @@ impl State {
 
     /// Lets the slot outlive the call, and gives a share in it.
     #[cold]
-    fn share<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn share<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
-        call: &StepContext<'_, Set, Inv>,
+        call: &StepContext<'_, Set>,
     ) -> Option<Hold> {
         *self = match std::mem::take(self) {
             Self::Running(slot) => {
@@ -321,10 +303,10 @@ impl State {
 
     /// An inner call on another task may outlive the attempt whose slot it has borrowed.
     #[inline]
-    fn hand_over_loan<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn hand_over_loan<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) {
         if let Some(loan) = call.unreturned_loan.take()
             && let Some(hold) = self.share(bulkhead, call)
@@ -333,10 +315,10 @@ impl State {
         }
     }
 
-    fn keep_for_body<Set: Has<Bulkhead>, Inv: Invoker>(
+    fn keep_for_body<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) {
         let note = match std::mem::take(self) {
             Self::Running(slot) => {
@@ -357,7 +339,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn leave<Set, Inv: Invoker>(&mut self, bulkhead: &Bulkhead, call: &StepContext<'_, Set, Inv>) {
+    fn leave<Set: Has<Bulkhead>>(&mut self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
         match std::mem::take(self) {
             Self::Running(slot) => slot.free(bulkhead, false, call.reporter()),
             Self::Queued(waiter) => waiter.leave(bulkhead, call),

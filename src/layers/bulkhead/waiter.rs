@@ -10,7 +10,7 @@ use super::slots::Slots;
 use super::{Bulkhead, Shared};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::Loan;
-use crate::engine::{Hold, Invoker, StepContext};
+use crate::engine::{Has, Hold, StepContext};
 use crate::telemetry::{Counted, Metric};
 use crate::util::time::Moment;
 
@@ -29,11 +29,11 @@ type LoanWait = Pin<Box<dyn Future<Output = Option<Hold>> + Send + Sync>>;
 
 impl Waiter {
     #[inline(never)]
-    pub fn join<Set, Inv: Invoker>(
+    pub fn join<Set: Has<Bulkhead>>(
         entry: Entry<Slots>,
         loan: Option<Arc<Loan>>,
         Bulkhead { options, shared }: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Box<Self> {
         let (slots, since) = (shared.slots_by_key.get(&entry), call.now());
@@ -52,10 +52,10 @@ impl Waiter {
 
     /// Whether the call has got a slot. If so it no longer counts as waiting, and if not it has
     /// yet to [leave](Self::leave).
-    pub fn poll<Set, Inv: Invoker>(
+    pub fn poll<Set: Has<Bulkhead>>(
         &self,
         bulkhead: &Bulkhead,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<bool> {
         let slots = bulkhead.shared.slots_by_key.get(&self.entry);
@@ -91,18 +91,14 @@ impl Waiter {
 
     /// Leaves without a slot.
     #[inline(never)]
-    pub fn leave<Set, Inv: Invoker>(&self, bulkhead: &Bulkhead, call: &StepContext<'_, Set, Inv>) {
+    pub fn leave<Set: Has<Bulkhead>>(&self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
         self.withdraw(bulkhead, call);
         let slots = bulkhead.shared.slots_by_key.get(&self.entry);
         bulkhead.notify(slots, call, |adaptive, _| adaptive.lost());
     }
 
     /// Gives up the place in the queue.
-    pub fn withdraw<Set, Inv: Invoker>(
-        &self,
-        bulkhead: &Bulkhead,
-        call: &StepContext<'_, Set, Inv>,
-    ) {
+    pub fn withdraw<Set: Has<Bulkhead>>(&self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
         let Shared { slots_by_key, limit, .. } = &*bulkhead.shared;
         call.reporter().count_out(&QUEUED, self.counted);
         slots_by_key.get(&self.entry).withdraw(self.position, limit);

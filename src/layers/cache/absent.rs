@@ -5,14 +5,15 @@ mod options;
 pub use options::CacheOptions;
 
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Step, Strategy};
+use crate::engine::{Has, Step, Strategy};
 
 pub struct Cache;
 
 impl Strategy for Cache {
     const NAME: &'static str = "cache";
     type Options = CacheOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = Inner;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = Inner;
 
     fn build(_: &CacheOptions, _: Option<&Self>, _: &Rules) -> Self {
         Self

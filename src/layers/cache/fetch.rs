@@ -17,10 +17,10 @@ use super::index::Version;
 use super::recording::Recording;
 use super::reply::{self, Why};
 use super::{Cache, CacheOptions};
-use crate::engine::caching::{Answer, Caching, HttpAnswer};
-use crate::engine::detached::Sequel;
-use crate::engine::{CachingOf, FailureOf, Invoker, OutcomeOf, Protocol, StepContext, nesting};
-use crate::errors::outcome::{Outcome, Refusal};
+use crate::engine::caching::{Answer, HttpAnswer};
+
+use crate::engine::{Stack, StepContext, nesting};
+use crate::errors::outcome::{Failure, Outcome, Refusal};
 use crate::errors::verdict::Verdict;
 use crate::errors::{Fault, Kind, TimeoutScope};
 use crate::util::time::Moment;
@@ -43,19 +43,16 @@ pub struct Fetch {
     pub duty: Option<Duty>,
 }
 
-impl Sequel for Fetch {
-    fn finish<Set, Inv: Invoker>(
-        self,
-        outcome: OutcomeOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> OutcomeOf<Inv> {
+impl Fetch {
+    /// Keeps what may be kept of the outcome, and passes that on to those who wait.
+    pub fn finish<Set: Stack>(self, outcome: Outcome, call: &mut StepContext<'_, Set>) -> Outcome {
         restore(self.replaced.as_ref(), call);
         match &outcome {
             // It was asked for with other headers than its key has, perhaps another's credentials.
-            _ if call.history.prepared.as_ref().is_some_and(|it| it.has_changed_request) => {
+            _ if call.history.has_changed_request => {
                 self.end(&News::Unshareable);
             }
-            Outcome::Success => return self.answered(call),
+            Outcome::Success => self.answered(call),
             Outcome::Refused(refusal) if is_personal(**refusal, self.asker, call) => {
                 self.end(&News::Unshareable);
             }
@@ -80,35 +77,27 @@ impl Sequel for Fetch {
         }
         outcome
     }
-
-    fn panicked(self) {
-        self.end(&News::failed());
-    }
 }
 
 /// Gives a request its own conditions back, for the answer to go by, and for a fallback to see.
-pub fn restore<Set, Inv: Invoker>(own: Option<&Conditions>, call: &mut StepContext<'_, Set, Inv>) {
-    if let Some((own, request)) = own.zip(CachingOf::<Inv>::keep_request(call.protocol)) {
+pub fn restore<Set: Stack>(own: Option<&Conditions>, call: &mut StepContext<'_, Set>) {
+    if let Some((own, request)) = own.zip(call.request.keep_request()) {
         own.put(request);
     }
 }
 
 impl Fetch {
     /// Whether it has run out of its own caller's time. A detached fetch has no such deadline.
-    fn was_hurried<Set, Inv: Invoker>(
-        &self,
-        failure: &FailureOf<Inv>,
-        call: &StepContext<'_, Set, Inv>,
-    ) -> bool {
-        let callers = nesting::deadline().min(call.protocol.deadline());
+    fn was_hurried<Set: Stack>(&self, failure: &Failure, call: &StepContext<'_, Set>) -> bool {
+        let callers = nesting::deadline().min(call.facts.deadline);
         let is_late = matches!(failure.fault, Fault::Timeout { scope: TimeoutScope::Total, .. });
         (is_late || failure.verdict.echoes_deadline)
             && !callers.is_none()
             && self.cache.time_limit.is_none_or(|limit| callers.at() < self.asked + limit)
     }
 
-    fn answered<Set, Inv: Invoker>(self, call: &mut StepContext<'_, Set, Inv>) -> OutcomeOf<Inv> {
-        let Some(mut output) = call.take_output() else { return Outcome::Success };
+    fn answered<Set: Stack>(self, call: &mut StepContext<'_, Set>) {
+        call.attach_guards();
         let (arrived, why) = (call.now(), self.previous.as_ref().map_or(Why::Miss, |_| Why::Stale));
         let entry = |content, terms| Entry {
             content,
@@ -117,24 +106,20 @@ impl Fetch {
             asked: self.asked,
             arrived,
         };
-        let answer = match CachingOf::<Inv>::answer(call.protocol, &output) {
+        let answer = match call.request.answer(&Outcome::Success) {
             Some(Answer::Http(answer)) => answer,
             Some(Answer::Value { copy, size }) if size <= self.cache.entries.max_entry_size() => {
                 let entry = entry(Content::Value { value: copy, size }, Terms::default());
-                self.succeed(Arc::new(entry));
-                return call.succeed(output);
+                return self.succeed(Arc::new(entry));
             }
-            _ => {
-                self.keep_apart();
-                return call.succeed(output);
-            }
+            _ => return self.keep_apart(),
         };
         if answer.status == StatusCode::NOT_MODIFIED && self.replaced.is_some() {
             let is_conditional = self.asker.is_conditional;
-            let confirmed = self.confirm(answer, arrived);
-            let replayed = confirmed
-                .and_then(|entry| reply::replay(&entry, Why::Confirmed, is_conditional, call));
-            return call.succeed(replayed.unwrap_or(output));
+            if let Some(entry) = self.confirm(answer, arrived) {
+                reply::replay(&entry, Why::Confirmed, is_conditional, call);
+            }
+            return;
         }
 
         let terms = response::terms(answer, self.asker, &self.cache.sharing);
@@ -147,20 +132,21 @@ impl Fetch {
             (None, _) if self.previous.is_some() && is_passing(answer.status) => {
                 self.end(&News::Unshareable);
             }
-            (Some(entry), _) if !call.protocol.streams(&output) => self.succeed(Arc::new(entry)),
+            (Some(entry), _) if !call.request.streams(&Outcome::Success) => {
+                self.succeed(Arc::new(entry))
+            }
             (Some(entry), Ok(runtime)) => {
                 let length = if self.asker.is_head { None } else { length };
                 let stalled_at =
                     (arrived + CacheOptions::BODY_PATIENCE).min(call.lane.total_timeout_at);
                 let recording = Recording { fetch: self, entry, length, stalled_at };
-                output = CachingOf::<Inv>::map_body(output, |body| recording.start(body, &runtime));
+                call.request.map_body(Box::new(move |body| recording.start(body, &runtime)));
             }
             _ => self.keep_apart(),
         }
-        if let Some(headers) = CachingOf::<Inv>::headers_mut(&mut output) {
+        if let Some(headers) = call.request.headers_mut() {
             add_status(headers, why.member());
         }
-        call.succeed(output)
     }
 
     /// Renews the previous entry by a 304, and gives what the caller is to get.
@@ -245,11 +231,7 @@ fn is_passing(status: StatusCode) -> bool {
 }
 
 /// Whether another caller with the same request might not be refused.
-fn is_personal<Set, Inv: Invoker>(
-    refusal: Refusal,
-    asker: Asker,
-    call: &StepContext<'_, Set, Inv>,
-) -> bool {
+fn is_personal<Set: Stack>(refusal: Refusal, asker: Asker, call: &StepContext<'_, Set>) -> bool {
     let kind = refusal.kind();
     matches!(kind, Kind::Overloaded | Kind::MissingPeerAddress)
         || (kind == Kind::RateLimitRejected && asker.is_route)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Cache;
+use super::detached::{Detached, UNATTENDED};
 use super::entries::{Key, Known};
 use super::entry::{Content, Entry};
 use super::fetch::{Fetch, restore};
@@ -13,16 +14,14 @@ use super::reply::{self, Lack, Why};
 use super::tally::Served;
 use super::visit::{Read, Stage, Visit};
 use super::write::Write;
-use crate::engine::caching::Caching;
-use crate::engine::detached::UNATTENDED;
 use crate::engine::nesting::{self, Address};
-use crate::engine::{CachingOf, Invoker, OutcomeOf, Protocol, Stack, StepContext};
-use crate::errors::outcome::Refusal;
+use crate::engine::{Has, Step, StepContext};
+use crate::errors::outcome::{Outcome, Refusal};
 
-pub enum Found<Inv: Invoker> {
-    Answer(OutcomeOf<Inv>),
+pub enum Found {
+    Answer(Outcome),
     /// The call goes on, and the cache has more to do with it unless this is `None`.
-    Visit(Option<Box<Visit<Inv>>>),
+    Visit(Option<Box<Visit>>),
 }
 
 /// Whether a call that finds no answer may wait for another's.
@@ -33,11 +32,11 @@ pub enum Company {
 }
 
 #[inline(never)]
-pub fn look_up<Set: Stack, Inv: Invoker>(
+pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
     company: Company,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> Found<Inv> {
+    call: &mut StepContext<'_, Set>,
+) -> Found {
     let mut key = KeyBuffer::default();
     let (asker, wishes) = match question::role(&cache.sharing, call, &mut key) {
         Role::Read(asker, wishes) => (asker, wishes),
@@ -52,12 +51,13 @@ pub fn look_up<Set: Stack, Inv: Invoker>(
         let known = cache.entries.get(key.bytes());
         if let Some(Known::Answer(entry)) = &known
             && satisfies(entry, wishes, cache, call)
-            && let Some(output) = reply::replay(entry, Why::Hit, wishes.is_conditional, call)
+            && let Some(outcome) = reply::replay(entry, Why::Hit, wishes.is_conditional, call)
         {
             cache.tally.count(Served::Hit, call.reporter());
-            return Found::Answer(call.succeed(output));
+            return Found::Answer(outcome);
         }
-        if let Some(found) = miss(cache, key.bytes().into(), known, (asker, wishes), company, call)
+        if let Some(found) =
+            miss::<Set, Inner>(cache, key.bytes().into(), known, (asker, wishes), company, call)
         {
             return found;
         }
@@ -65,11 +65,11 @@ pub fn look_up<Set: Stack, Inv: Invoker>(
 }
 
 #[inline]
-fn satisfies<Set, Inv: Invoker>(
+fn satisfies<Set: Has<Cache>>(
     entry: &Entry,
     wishes: Wishes,
     cache: &Cache,
-    call: &mut StepContext<'_, Set, Inv>,
+    call: &mut StepContext<'_, Set>,
 ) -> bool {
     let now = call.now();
     entry.is_fresh(&cache.options, now + wishes.min_fresh.unwrap_or_default())
@@ -80,14 +80,14 @@ fn satisfies<Set, Inv: Invoker>(
 
 /// Finds the call its part in a fetch. `None` if what is `known` has changed meanwhile.
 #[inline(never)]
-fn miss<Set: Stack, Inv: Invoker>(
+fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
     key: Key,
     known: Option<Known>,
     (asker, wishes): (Asker, Wishes),
     company: Company,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> Option<Found<Inv>> {
+    call: &mut StepContext<'_, Set>,
+) -> Option<Found> {
     let (now, options) = (call.now(), &cache.options);
     let (previous, is_apart) = match known {
         Some(Known::Answer(entry)) => {
@@ -99,7 +99,7 @@ fn miss<Set: Stack, Inv: Invoker>(
     let stale = previous.clone().filter(|_| wishes.allow_stale());
     let mut read = Read::new(stale, asker, options, call);
     let visit = |read| Some(Found::Visit(Some(Box::new(Visit::Read(read)))));
-    let Some(question) = CachingOf::<Inv>::question(call.protocol) else {
+    let Some(question) = call.request.question() else {
         return Some(Found::Visit(None));
     };
     let version = cache.index.version(&question::name_of(&question));
@@ -117,7 +117,7 @@ fn miss<Set: Stack, Inv: Invoker>(
     let holds_slot = nesting::holds_slot_of(Address::of(&*call.rules().identity));
     if company == Company::Welcome && !is_apart && !is_own && !holds_slot {
         // Without a timeout a fetch may hang for good, and must not take every later call with it.
-        let deadline = call.lane.deadline.min(call.protocol.deadline()).at();
+        let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let closes = cache.time_limit.map_or(deadline.min(now + UNATTENDED), |limit| now + limit);
         let has_news = || match cache.entries.get(&key) {
             Some(Known::Answer(entry)) => {
@@ -133,13 +133,13 @@ fn miss<Set: Stack, Inv: Invoker>(
     }
 
     if !matches!(read.stage, Stage::Waiting(_)) {
-        let request = CachingOf::<Inv>::keep_request(call.protocol);
+        let request = call.request.keep_request();
         let replaced = to_validate.zip(request).map(|(stored, request)| {
             let own = Conditions::take(request);
             stored.make_conditional(request);
             own
         });
-        let fetch = Fetch {
+        let fetch = Box::new(Fetch {
             cache: cache.clone(),
             key,
             version,
@@ -148,13 +148,17 @@ fn miss<Set: Stack, Inv: Invoker>(
             previous,
             replaced: replaced.clone(),
             duty,
+        });
+        let detached = if fetch.duty.is_some() {
+            Detached::start::<Set, Inner>(fetch, call)
+        } else {
+            Err(fetch)
         };
-        let detached = if fetch.duty.is_some() { Inv::detach(call, fetch) } else { Err(fetch) };
         match detached {
             Ok(detached) => read.stage = Stage::Detached(detached),
             Err(fetch) => {
-                CachingOf::<Inv>::share(call.protocol);
-                read.stage = Stage::Here(Some(Box::new(fetch)));
+                call.request.share();
+                read.stage = Stage::Here(Some(fetch));
                 return visit(read);
             }
         }

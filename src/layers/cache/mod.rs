@@ -8,6 +8,7 @@
 //!
 //! Entries and fetches hold a `Version` from the `index`, which a `write` or a purge marks as changed.
 
+mod detached;
 mod entries;
 mod entry;
 mod fetch;
@@ -38,7 +39,7 @@ use tally::Tally;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 
@@ -90,10 +91,17 @@ impl std::ops::Deref for Cache {
     }
 }
 
+#[derive(Default)]
+pub struct CallState {
+    /// Whether the call has been looked up.
+    is_looked_up: bool,
+}
+
 impl Strategy for Cache {
     const NAME: &'static str = "cache";
     type Options = CacheOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = step::CacheStep<Inv, Inner>;
+    type CallState = CallState;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::CacheStep<Inner>;
 
     fn per(options: &Self::Options) -> Option<&Per> {
         options.per.as_ref()

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::CacheOptions;
 use super::http::request::{self, Asker, Wishes};
 use super::http::resource;
-use crate::engine::caching::{Caching, HttpQuestion, Question, Recipient, Url};
-use crate::engine::{CachingOf, Invoker, Protocol, StepContext, Unidentified};
+use crate::engine::caching::{HttpQuestion, Question, Recipient, Url};
+use crate::engine::{Stack, StepContext, Unidentified};
 use crate::options::{HttpOptions, Network, Per};
 use crate::protocol::http::states_terms;
 use crate::telemetry::Warning;
@@ -114,12 +114,12 @@ pub enum Role {
 }
 
 #[inline]
-pub fn role<Set, Inv: Invoker>(
+pub fn role<Set: Stack>(
     sharing: &Sharing,
-    call: &StepContext<'_, Set, Inv>,
+    call: &StepContext<'_, Set>,
     key: &mut KeyBuffer,
 ) -> Role {
-    let request = match CachingOf::<Inv>::question(call.protocol) {
+    let request = match call.request.question() {
         None => return Role::None,
         Some(Question::Http(request)) => request,
         Some(Question::Value { key: name, kind }) => {
@@ -149,7 +149,7 @@ pub fn role<Set, Inv: Invoker>(
     match &sharing.per {
         None | Some(Per::Policy) => {}
         Some(Per::Operation) => key.push(call.reporter().origin().operation().unwrap_or_default()),
-        Some(per) => match call.protocol.identify(per, call.rules(), key) {
+        Some(per) => match call.request.identify(per, call.rules(), key) {
             Ok(()) => {}
             Err(Unidentified::NoPeerAddress) => return Role::NoPeerAddress,
             Err(Unidentified::Unfit) => return uncached(call, "`cache.per` does not fit them"),
@@ -173,7 +173,7 @@ pub fn role<Set, Inv: Invoker>(
 }
 
 #[cold]
-fn uncached<Set, Inv: Invoker>(call: &StepContext<'_, Set, Inv>, why: &str) -> Role {
+fn uncached<Set: Stack>(call: &StepContext<'_, Set>, why: &str) -> Role {
     let message = format_args!("these calls pass the cache by, since {why}");
     call.rules().identity.warn_once(Warning::UncachedCalls, message);
     Role::None

@@ -4,8 +4,9 @@ use http::{HeaderValue, StatusCode};
 
 use super::entry::{Content, Entry};
 use super::http::stored::shorten;
-use crate::engine::caching::{Caching, Replayed, Stale};
-use crate::engine::{CachingOf, Invoker, OutputOf, StepContext};
+use crate::engine::caching::{Replayed, Stale};
+use crate::engine::{Stack, StepContext};
+use crate::errors::outcome::Outcome;
 
 #[derive(Clone, Copy)]
 pub enum Why {
@@ -58,14 +59,14 @@ fn stale_status(lack: Lack, seconds: u64) -> HeaderValue {
     member.try_into().unwrap_or_else(|_| Why::Stale.member())
 }
 
-/// `None` if the entry's value is of another type than the call's.
+/// Answers the call from an entry. `None` if the entry's value is of another type than the call's.
 #[inline]
-pub fn replay<Set, Inv: Invoker>(
+pub fn replay<Set: Stack>(
     entry: &Entry,
     why: Why,
     is_conditional: bool,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> Option<OutputOf<Inv>> {
+    call: &mut StepContext<'_, Set>,
+) -> Option<Outcome> {
     let age = entry.age(call.now());
     let stale =
         (entry.terms.came_stale || matches!(why, Why::InPlaceOf(..))).then_some(Stale { age });
@@ -74,12 +75,12 @@ pub fn replay<Set, Inv: Invoker>(
         Content::Http(stored) => {
             let is_confirmed = matches!(why, Why::Confirmed);
             let mut response = stored.response((!is_confirmed).then_some(age), why.member());
-            let request = CachingOf::<Inv>::request_headers(call.protocol);
+            let request = call.request.kept_headers();
             if is_conditional && request.is_some_and(|request| stored.is_known_to(request)) {
                 shorten(&mut response);
             }
             Replayed::Http(response)
         }
     };
-    CachingOf::<Inv>::replay(call.protocol, kept, stale)
+    call.request.replay(kept, stale).then_some(Outcome::Success)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::detached::Detached;
 use super::entry::Entry;
 use super::fetch::{Fetch, is_callers_own, is_outage};
 use super::flights::News;
@@ -16,23 +17,19 @@ use super::reply::{self, Lack, Why};
 use super::tally::Served;
 use super::write::Write;
 use super::{Cache, CacheOptions};
-use crate::engine::caching::Caching;
-use crate::engine::detached::{Detached, Sequel};
-use crate::engine::{
-    CachingOf, Cancel, Deadline, Invoker, OutcomeOf, Protocol, StepContext, nesting,
-};
+use crate::engine::{Cancel, Deadline, Stack, StepContext, nesting};
 use crate::errors::outcome::Outcome;
 use crate::errors::{Kind, TimeoutScope};
 use crate::telemetry::event;
 use crate::util::time::Moment;
 
-pub enum Visit<Inv: Invoker> {
-    Read(Read<Inv>),
+pub enum Visit {
+    Read(Read),
     Write(Write),
 }
 
-pub struct Read<Inv: Invoker> {
-    pub stage: Stage<Inv>,
+pub struct Read {
+    pub stage: Stage,
     /// What may stand in for a fresh answer.
     stale: Option<Arc<Entry>>,
     /// A tenth of its time before an inherited deadline, if there is a stale answer for then.
@@ -44,35 +41,35 @@ pub struct Read<Inv: Invoker> {
     asker: Asker,
 }
 
-pub enum Stage<Inv: Invoker> {
+pub enum Stage {
     /// For another call's fetch.
     Waiting(oneshot::Receiver<News>),
     /// Its own fetch runs on another task.
-    Detached(Detached<Inv>),
+    Detached(Detached),
     /// It goes through the inner steps, as a fetch unless its answer is of no use to the cache.
     Here(Option<Box<Fetch>>),
 }
 
-pub enum Progress<Inv: Invoker> {
-    Done(OutcomeOf<Inv>),
+pub enum Progress {
+    Done(Outcome),
     LookAgain(Company),
     Inwards,
 }
 
-impl<Inv: Invoker> Read<Inv> {
-    pub fn new<Set>(
+impl Read {
+    pub fn new<Set: Stack>(
         stale: Option<Arc<Entry>>,
         asker: Asker,
         options: &CacheOptions,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Self {
         let (now, started) = (call.now(), call.history.started);
         let (mut early, mut impatient_at) = (Deadline::NONE, Moment::NEVER);
         if let Some(stale) = &stale
             && stale.may_answer_errors(options, now)
         {
-            let inherited = nesting::deadline().min(call.protocol.deadline());
-            let candidate = inherited.earlier_by(inherited.at().since(started) / 10);
+            let inherited = nesting::deadline().min(call.facts.deadline);
+            let candidate = inherited.with_a_tenth_left(started);
             if !inherited.is_none() && stale.may_answer_errors(options, candidate.at()) {
                 early = candidate;
             }
@@ -97,12 +94,12 @@ impl<Inv: Invoker> Read<Inv> {
     }
 
     /// Polls the fetch, if that runs elsewhere.
-    pub fn poll<Set>(
+    pub fn poll<Set: Stack>(
         &mut self,
         cache: &Cache,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
-    ) -> Poll<Progress<Inv>> {
+    ) -> Poll<Progress> {
         match &mut self.stage {
             Stage::Here(_) => return Poll::Ready(Progress::Inwards),
             Stage::Waiting(news) => {
@@ -135,19 +132,19 @@ impl<Inv: Invoker> Read<Inv> {
             ));
         }
         // The timeout's step, which would see to the request's own deadline, is not reached.
-        let own = call.protocol.deadline();
+        let own = call.facts.deadline;
         ready!(call.poll_until(own.at()));
         Poll::Ready(Progress::Done(
             call.time_out(own.budget(), TimeoutScope::Total, |_| Cancel::Neutral),
         ))
     }
 
-    fn hear<Set>(
+    fn hear<Set: Stack>(
         &self,
         news: Option<News>,
         cache: &Cache,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> Progress<Inv> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Progress {
         let alone = Progress::LookAgain(Company::Alone);
         let outcome = match news {
             None => return Progress::LookAgain(Company::Welcome),
@@ -157,7 +154,7 @@ impl<Inv: Invoker> Read<Inv> {
             }
             Some(News::Answer(entry)) => {
                 match reply::replay(&entry, Why::Coalesced, self.asker.is_conditional, call) {
-                    Some(output) => call.succeed(output),
+                    Some(outcome) => outcome,
                     None => return alone,
                 }
             }
@@ -178,13 +175,13 @@ impl<Inv: Invoker> Read<Inv> {
     }
 
     /// Puts a stale answer in the place of a failure, if there is one.
-    fn conclude<Set>(
+    fn conclude<Set: Stack>(
         &self,
-        outcome: OutcomeOf<Inv>,
+        outcome: Outcome,
         served: Served,
         cache: &Cache,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> OutcomeOf<Inv> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Outcome {
         let lack = match &outcome {
             Outcome::Refused(refusal) if !self.must_hear_of(refusal.kind(), call) => {
                 Some(Lack::Failed(None))
@@ -205,19 +202,19 @@ impl<Inv: Invoker> Read<Inv> {
     }
 
     /// Whether a refusal is of a wrong set-up, or is meant for this very caller of a route.
-    fn must_hear_of<Set>(&self, kind: Kind, call: &StepContext<'_, Set, Inv>) -> bool {
+    fn must_hear_of<Set: Stack>(&self, kind: Kind, call: &StepContext<'_, Set>) -> bool {
         let is_own =
             kind == Kind::RateLimitRejected || call.rules().refusals_per_caller.contains(&kind);
         matches!(kind, Kind::MissingPeerAddress | Kind::MissingEndpointClient | Kind::UnlistedHost)
             || (self.asker.is_route && is_own)
     }
 
-    pub fn stale_answer<Set>(
+    pub fn stale_answer<Set: Stack>(
         &self,
         lack: Lack,
         cache: &Cache,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> Option<OutcomeOf<Inv>> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Option<Outcome> {
         let (stale, options, now) = (self.stale.as_ref()?, &cache.options, call.now());
         let is_allowed = match lack {
             Lack::Fetching => stale.may_answer_while_fetching(options, now),
@@ -227,30 +224,30 @@ impl<Inv: Invoker> Read<Inv> {
             return None;
         }
         let why = Why::InPlaceOf(lack, now.since(stale.expires(options)).as_secs() + 1);
-        let output = reply::replay(stale, why, self.asker.is_conditional, call)?;
+        let outcome = reply::replay(stale, why, self.asker.is_conditional, call)?;
         // They were for the failed response, which is dropped.
         call.guards = None;
         cache.tally.count(Served::Stale, call.reporter());
         event!(debug, call.reporter(), age = ?stale.age(now), "answered from a stale entry");
-        Some(call.succeed(output))
+        Some(outcome)
     }
 }
 
-impl<Inv: Invoker> Visit<Inv> {
+impl Visit {
     /// Deals with the outcome of the inner steps.
-    pub fn end<Set>(
+    pub fn end<Set: Stack>(
         self,
-        mut outcome: OutcomeOf<Inv>,
+        mut outcome: Outcome,
         cache: &Cache,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> OutcomeOf<Inv> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Outcome {
         match self {
             Self::Read(mut read) => {
                 if let Stage::Here(Some(fetch)) =
                     std::mem::replace(&mut read.stage, Stage::Here(None))
                 {
                     outcome = fetch.finish(outcome, call);
-                    let told = CachingOf::<Inv>::take_told(call.protocol);
+                    let told = call.request.take_told();
                     call.tell_caller(Some(&mut outcome), told);
                 }
                 read.conclude(outcome, Served::Miss, cache, call)

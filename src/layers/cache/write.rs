@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 
 use super::http::resource::also_changed;
 use super::index::Index;
-use crate::engine::caching::{Answer, Caching, Question};
-use crate::engine::{CachingOf, Invoker, OutcomeOf, StepContext};
+use crate::engine::caching::{Answer, Question};
+use crate::engine::{Stack, StepContext};
+use crate::errors::outcome::Outcome;
 
 /// If it is dropped without an answer, nobody knows whether it was made.
 pub struct Write {
@@ -17,13 +18,13 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn begin<Set, Inv: Invoker>(
+    pub fn begin<Set: Stack>(
         indexes: impl IntoIterator<Item = Arc<Index>>,
         name: Vec<u8>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Self {
         // The response's `Location` is relative to the request's URL.
-        CachingOf::<Inv>::keep_request(call.protocol);
+        call.request.keep_request();
         Self { indexes: indexes.into_iter().collect(), name, is_in_doubt: true }
     }
 
@@ -33,16 +34,10 @@ impl Write {
         }
     }
 
-    pub fn end<Set, Inv: Invoker>(
-        mut self,
-        outcome: &OutcomeOf<Inv>,
-        call: &StepContext<'_, Set, Inv>,
-    ) {
+    pub fn end<Set: Stack>(mut self, outcome: &Outcome, call: &StepContext<'_, Set>) {
         let may_have_run = call.history.attempts.saturating_sub(call.history.never_ran);
         self.is_in_doubt = may_have_run > 0;
-        let Some(Answer::Http(answer)) =
-            call.output(outcome).and_then(|output| CachingOf::<Inv>::answer(call.protocol, output))
-        else {
+        let Some(Answer::Http(answer)) = call.request.answer(outcome) else {
             return;
         };
         // A client that follows a 303 may end anywhere, and the write was made.
@@ -53,7 +48,7 @@ impl Write {
         }
         self.is_in_doubt = false;
         self.invalidate(&self.name);
-        if let Some(Question::Http(request)) = CachingOf::<Inv>::question(call.protocol) {
+        if let Some(Question::Http(request)) = call.request.question() {
             for name in also_changed(&request, answer.headers) {
                 self.invalidate(&name);
             }

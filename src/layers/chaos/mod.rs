@@ -11,7 +11,7 @@ pub use step::ChaosStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
 /// Injects faults and latency, to rehearse an outage. It logs a warning when it is turned on.
@@ -47,7 +47,8 @@ pub struct Chaos {
 impl Strategy for Chaos {
     const NAME: &'static str = "chaos";
     type Options = ChaosOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = ChaosStep<Inner>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = ChaosStep<Inner>;
 
     fn build(options: &ChaosOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let unchanged = previous.filter(|previous| previous.options == *options);

@@ -1,10 +1,7 @@
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project_lite::pin_project;
-
 use super::Chaos;
-use crate::engine::{Cancel, Has, Invoker, OutcomeOf, Step, StepContext};
+use crate::engine::{Cancel, Has, Stack, Step, StepContext};
 use crate::errors::Fault;
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::Verdict;
@@ -14,13 +11,10 @@ use crate::util::time::Moment;
 pub static INJECTIONS: Metric =
     Metric::new("resilience_chaos_injections_total", "Attempts that chaos failed or delayed.");
 
-pin_project! {
-    #[derive(Default)]
-    pub struct ChaosStep<Inner> {
-        #[pin]
-        inner: Inner,
-        fate: Option<Box<Fate>>,
-    }
+#[derive(Default)]
+pub struct ChaosStep<Inner> {
+    inner: Inner,
+    fate: Option<Box<Fate>>,
 }
 
 /// What was drawn for one attempt.
@@ -29,33 +23,29 @@ struct Fate {
     delayed_until: Option<Moment>,
 }
 
-impl<Set: Has<Chaos>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for ChaosStep<Inner> {
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.project();
+impl<Set: Has<Chaos>, Inner: Step<Set>> Step<Set> for ChaosStep<Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { fate, inner, .. } = self;
         let chaos = call.strategy();
         if let Some(chaos) = chaos
-            && let Some(fault) = ready!(chaos.poll_fate(this.fate, call))
+            && let Some(fault) = ready!(chaos.poll_fate(fate, call))
         {
             return Poll::Ready(fault);
         }
-        let outcome = ready!(this.inner.poll(call, cx));
+        let outcome = ready!(inner.poll(call, cx));
         if chaos.is_some() {
-            *this.fate = None;
+            *fate = None;
         }
         Poll::Ready(outcome)
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        if this.fate.take().is_some_and(|fate| fate.delayed_until.is_some()) {
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { fate, inner, .. } = self;
+        if fate.take().is_some_and(|fate| fate.delayed_until.is_some()) {
             call.count_attempt();
         }
-        this.inner.cancel(call, why)
+        inner.cancel(call, why)
     }
 }
 
@@ -63,11 +53,11 @@ impl Chaos {
     /// Waits out the attempt's delay, and answers with its fault if it is to have one.
     #[cold]
     #[inline(never)]
-    fn poll_fate<Set, Inv: Invoker>(
+    fn poll_fate<Set: Stack>(
         &self,
         drawn: &mut Option<Box<Fate>>,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> Poll<Option<OutcomeOf<Inv>>> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Poll<Option<Outcome>> {
         let fate = drawn.get_or_insert_with(|| self.draw(call));
         if let Some(at) = fate.delayed_until {
             ready!(call.poll_until(at));
@@ -81,7 +71,7 @@ impl Chaos {
         Poll::Ready(Some(Outcome::failed(Fault::Injected, None, Verdict::fault().cause("chaos"))))
     }
 
-    fn draw<Set, Inv: Invoker>(&self, call: &mut StepContext<'_, Set, Inv>) -> Box<Fate> {
+    fn draw<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> Box<Fate> {
         let mut random = self.random.lock();
         let [fails, lags] =
             [self.options.fault_rate, self.options.latency_rate].map(|rate| random.f64() < rate);

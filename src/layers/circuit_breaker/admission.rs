@@ -7,7 +7,7 @@ use super::member::ProbeTurn;
 use super::{Breaker, IdleCircuits};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::{self, Address};
-use crate::engine::{Invoker, Protocol, StepContext};
+use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::layers::circuit::{Machine, Ticket};
 use crate::options::Per;
@@ -34,16 +34,16 @@ pub struct Candidate {
 impl Breaker {
     /// Fills in `pass`, unless there is no room for the call's circuit.
     #[inline(always)]
-    pub(super) fn poll_admit<Set, Inv: Invoker>(
+    pub(super) fn poll_admit<Set: Stack>(
         &self,
         pass: &mut Option<Pass>,
         candidate: &mut Option<Box<Candidate>>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         if candidate.is_none() {
             let now = call.now();
-            if call.protocol.is_grpc() && self.is_host_isolated(now, call) {
+            if call.facts.is_grpc && self.is_host_isolated(now, call) {
                 return Poll::Ready(Err(ISOLATED));
             }
             if self.may_have_other_isolations() && self.is_isolated_otherwise(call) {
@@ -82,11 +82,7 @@ impl Breaker {
 
     /// Each gRPC method has a circuit of its own, and isolating their host covers them all.
     #[inline(never)]
-    fn is_host_isolated<Set, Inv: Invoker>(
-        &self,
-        now: Moment,
-        call: &StepContext<'_, Set, Inv>,
-    ) -> bool {
+    fn is_host_isolated<Set: Stack>(&self, now: Moment, call: &StepContext<'_, Set>) -> bool {
         let (rules, origin) = (call.rules(), call.reporter().origin());
         let may_be = self.options.per == Per::Operation || self.may_have_other_isolations();
         let (true, Some(host)) = (may_be, origin.grpc_host()) else { return false };
@@ -98,11 +94,11 @@ impl Breaker {
     }
 
     #[inline(never)]
-    fn admit_slowly<Set, Inv: Invoker>(
+    fn admit_slowly<Set: Stack>(
         &self,
         entry: Option<Entry<Circuit>>,
         pass: &mut Option<Pass>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Result<Option<Box<Candidate>>, Refusal> {
         let (now, reporter) = (call.now(), self.reporter(call.rules(), call.operation));
         let circuit = entry.as_ref().map(|entry| self.circuits.get(entry));
@@ -146,11 +142,11 @@ impl Breaker {
     }
 
     #[inline(never)]
-    fn poll_claim<Set, Inv: Invoker>(
+    fn poll_claim<Set: Stack>(
         &self,
         pass: &mut Option<Pass>,
         candidate: &mut Option<Box<Candidate>>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         let Some(waiting) = candidate else { return Poll::Ready(Ok(())) };

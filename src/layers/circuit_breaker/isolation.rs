@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Breaker, CircuitBreakerOptions, IdleCircuits};
 use crate::engine::rules::Rules;
-use crate::engine::{Invoker, StepContext, Strategy};
+use crate::engine::{Stack, StepContext, Strategy};
 use crate::options::Per;
 use crate::store::Fleet;
 use crate::telemetry::OperationId;
@@ -88,20 +88,16 @@ impl Breaker {
     }
 
     #[cold]
-    pub(super) fn is_isolated_otherwise<Set, Inv: Invoker>(
+    pub(super) fn is_isolated_otherwise<Set: Stack>(
         &self,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> bool {
         self.other_isolations.pers.iter().any(|per| self.isolates(per, call))
     }
 
     /// Whether the whole policy is isolated, or the circuit that `per` gives this call.
     #[cold]
-    pub(super) fn isolates<Set, Inv: Invoker>(
-        &self,
-        per: &Per,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> bool {
+    pub(super) fn isolates<Set: Stack>(&self, per: &Per, call: &mut StepContext<'_, Set>) -> bool {
         let (now, key) = (call.now(), call.key(per).ok());
         let entry =
             key.and_then(|key| self.circuits.find(key, &IdleCircuits(&self.options, now)).ok());

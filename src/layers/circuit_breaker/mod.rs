@@ -18,7 +18,7 @@ pub use step::{AttemptBreakerStep, CallBreakerStep};
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 pub use crate::layers::circuit::CircuitBreakerOptions;
 pub use crate::options::Counts;
 use crate::options::Per;
@@ -70,7 +70,8 @@ pub struct Breaker {
 impl Strategy for Breaker {
     const NAME: &'static str = "circuit_breaker";
     type Options = CircuitBreakerOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = CallBreakerStep<Inner>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = CallBreakerStep<Inner>;
 
     fn uses(_: &Self::Options, part: CodePart) -> bool {
         matches!(

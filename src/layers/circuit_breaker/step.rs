@@ -1,8 +1,5 @@
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-
-use pin_project_lite::pin_project;
 
 use super::admission::{Candidate, Pass};
 use super::circuit::Observation;
@@ -10,94 +7,80 @@ use super::{Breaker, Counts};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::Address;
 use crate::engine::rules::Rules;
-use crate::engine::{
-    BodyEnd, Cancel, FailureOf, GuardsBody, Has, Invoker, Note, OutcomeOf, Step, StepContext,
-};
+use crate::engine::{BodyEnd, Cancel, GuardsBody, Has, Note, Stack, Step, StepContext};
 use crate::errors::FaultView;
-use crate::errors::outcome::{Outcome, Refusal};
+use crate::errors::outcome::{Failure, Outcome, Refusal};
 use crate::errors::verdict::Health;
 use crate::layers::circuit::Ticket;
 use crate::options::Per;
 use crate::telemetry::{OperationId, Reporter};
 use crate::util::time::Moment;
 
-/// One of the breaker's two places in the order.
+pub type CallBreakerStep<Inner> = BreakerStep<false, Inner>;
+pub type AttemptBreakerStep<Inner> = BreakerStep<true, Inner>;
+
+/// A policy has this step twice. The breaker's `counts` option says which of the two acts.
 #[derive(Default)]
-pub struct Place<const PER_ATTEMPT: bool>;
-
-pub type CallBreakerStep<Inner> = BreakerStep<Place<false>, Inner>;
-pub type AttemptBreakerStep<Inner> = BreakerStep<Place<true>, Inner>;
-
-pin_project! {
-    /// A policy has this step twice. The breaker's `counts` option says which of the two acts.
-    #[derive(Default)]
-    pub struct BreakerStep<At, Inner> {
-        place: At,
-        #[pin]
-        inner: Inner,
-        is_admitted: bool,
-        // An admitted call has none if there was no room for its circuit.
-        pass: Option<Pass>,
-        // Set while the call waits to follow_at whether it is the fleet's probe.
-        candidate: Option<Box<Candidate>>,
-    }
+pub struct BreakerStep<const PER_ATTEMPT: bool, Inner> {
+    inner: Inner,
+    is_admitted: bool,
+    /// An admitted call has none if there was no room for its circuit.
+    pass: Option<Pass>,
+    /// Set while the call waits to learn whether it is the fleet's probe.
+    candidate: Option<Box<Candidate>>,
 }
 
-impl<Set: Has<Breaker>, Inv: Invoker, Inner: Step<Set, Inv>, const PER_ATTEMPT: bool> Step<Set, Inv>
-    for BreakerStep<Place<PER_ATTEMPT>, Inner>
+impl<Set: Has<Breaker>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
+    for BreakerStep<PER_ATTEMPT, Inner>
 {
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.project();
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { is_admitted, pass, candidate, inner, .. } = self;
         let breaker = call.strategy().filter(|breaker| breaker.is_per_attempt == PER_ATTEMPT);
         if let Some(breaker) = breaker
-            && !*this.is_admitted
+            && !*is_admitted
         {
-            if let Err(refusal) = ready!(breaker.poll_admit(this.pass, this.candidate, call, cx)) {
+            if let Err(refusal) = ready!(breaker.poll_admit(pass, candidate, call, cx)) {
                 return Poll::Ready(call.refuse(refusal));
             }
-            *this.is_admitted = true;
+            *is_admitted = true;
         }
-        let probe = breaker.zip(this.pass.as_ref()).filter(|(_, pass)| pass.ticket.is_probe);
+        let probe = breaker.zip(pass.as_ref()).filter(|(_, pass)| pass.ticket.is_probe);
         if let Some((breaker, pass)) = probe {
             call.lane.probed_circuit = Some(Address::of(breaker.circuits.get(&pass.entry)));
         }
-        let polled = this.inner.poll(call, cx);
+        let polled = inner.poll(call, cx);
         if probe.is_some() {
             call.lane.probed_circuit = None;
         }
         let mut outcome = ready!(polled);
         if let Some(breaker) = breaker {
-            *this.is_admitted = false;
+            *is_admitted = false;
             match &mut outcome {
-                Outcome::Success => breaker.succeeded(this.pass.take(), call),
-                Outcome::Failed(failure) => breaker.failed(this.pass, failure, call),
-                _ => _ = breaker.record(this.pass.take(), Observation::NEUTRAL, call),
+                Outcome::Success => breaker.succeeded(pass.take(), call),
+                Outcome::Failed(failure) => breaker.failed(pass, failure, call),
+                _ => _ = breaker.record(pass.take(), Observation::NEUTRAL, call),
             }
         }
         Poll::Ready(outcome)
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        let Some(breaker) = call.strategy() else { return this.inner.cancel(call, why) };
-        if let Some(candidate) = this.candidate.take() {
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { inner, candidate, is_admitted, pass, .. } = self;
+        let Some(breaker) = call.strategy() else { return inner.cancel(call, why) };
+        if let Some(candidate) = candidate.take() {
             let reporter = breaker.reporter(call.rules(), call.operation);
             breaker.withdraw(*candidate, call.now(), reporter);
             return Cancel::Neutral;
         }
-        let why = this.inner.cancel(call, why);
-        *this.is_admitted = false;
-        if this.pass.is_some() {
+        let why = inner.cancel(call, why);
+        *is_admitted = false;
+        if pass.is_some() {
             let observation = match why {
                 Cancel::Timeout { .. } => Observation::of(FaultView::TIMEOUT, call.rules()),
                 Cancel::Neutral => Observation::NEUTRAL,
             };
-            breaker.record_or_defer(this.pass.take(), observation, call);
+            breaker.record_or_defer(pass.take(), observation, call);
         }
         why
     }
@@ -126,15 +109,11 @@ impl Breaker {
     }
 
     #[inline(always)]
-    fn succeeded<Set: Has<Self>, Inv: Invoker>(
-        &self,
-        pass: Option<Pass>,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) {
+    fn succeeded<Set: Has<Self>>(&self, pass: Option<Pass>, call: &mut StepContext<'_, Set>) {
         let Some(pass) = pass else { return };
         if self.options.slow_call_duration.is_some_and(|slow| call.took >= Some(slow)) {
             self.record(Some(pass), Observation::SLOW, call);
-        } else if !pass.ticket.is_probe && call.streams(&Outcome::Success) {
+        } else if !pass.ticket.is_probe && call.request.streams(&Outcome::Success) {
             // The body may yet fail. A probe cannot wait for that, since it keeps others out.
             call.guard_body::<Self>(pass.into_note());
         } else {
@@ -143,11 +122,11 @@ impl Breaker {
     }
 
     #[cold]
-    fn failed<Set: Has<Self>, Inv: Invoker>(
+    fn failed<Set: Has<Self>>(
         &self,
         pass: &mut Option<Pass>,
-        failure: &mut FailureOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
+        failure: &mut Failure,
+        call: &mut StepContext<'_, Set>,
     ) {
         // The pass is taken only after the predicate, so that a panic there still frees a probe.
         let observation = match failure.verdict.health {
@@ -166,11 +145,11 @@ impl Breaker {
     }
 
     /// A hedged call is one result, so a fault in one lane waits for how the others end.
-    fn record_or_defer<Set: Has<Self>, Inv: Invoker>(
+    fn record_or_defer<Set: Has<Self>>(
         &self,
         pass: Option<Pass>,
         observation: Observation<'_>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Option<Duration> {
         let pass = pass?;
         let is_one_of_several = call.lane.is_hedged && self.options.counts == Counts::Calls;
@@ -188,11 +167,11 @@ impl Breaker {
 
     /// Gives what is left of the break, if the circuit is now open.
     #[inline(always)]
-    fn record<Set, Inv: Invoker>(
+    fn record<Set: Stack>(
         &self,
         pass: Option<Pass>,
         observation: Observation<'_>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Option<Duration> {
         let (pass, reporter) = (pass?, self.reporter(call.rules(), call.operation));
         if pass.ticket == Ticket::INSIDE_PROBE && observation.health != Health::Bad {

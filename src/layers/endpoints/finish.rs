@@ -7,10 +7,8 @@ use super::estimate::Sample;
 use super::pool::{Lease, NextChoice, Pool};
 use crate::engine::keyed::Entry;
 use crate::engine::rules::Rules;
-use crate::engine::{
-    BodyEnd, Cancel, FailureOf, GuardsBody, Has, Invoker, Note, OutcomeOf, Protocol, StepContext,
-};
-use crate::errors::outcome::Outcome;
+use crate::engine::{BodyEnd, Cancel, GuardsBody, Has, Note, StepContext};
+use crate::errors::outcome::{Failure, Outcome};
 use crate::errors::verdict::{Health, Resend};
 use crate::telemetry::{OperationId, is_recording};
 use crate::util::time::Moment;
@@ -19,12 +17,12 @@ impl Endpoints {
     /// `not_before` is what held for the call before this outcome. `release` gives up the step's
     /// lease, which is done once the user's predicate has run.
     #[inline(never)]
-    pub(super) fn finish<Set: Has<Self>, Inv: Invoker>(
+    pub(super) fn finish<Set: Has<Self>>(
         &self,
         lease: Lease,
-        outcome: &mut OutcomeOf<Inv>,
+        outcome: &mut Outcome,
         not_before: Moment,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         release: impl FnOnce(),
     ) {
         let Outcome::Failed(failure) = outcome else {
@@ -38,21 +36,15 @@ impl Endpoints {
     }
 
     #[inline]
-    fn succeeded<Set: Has<Self>, Inv: Invoker>(
-        &self,
-        lease: Lease,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) {
-        let output = call.output(&Outcome::Success);
+    fn succeeded<Set: Has<Self>>(&self, lease: Lease, call: &mut StepContext<'_, Set>) {
         // An endpoint that answers everything with a quick 404 must not draw all the traffic.
         let sample = match call.took {
-            Some(took) if !output.is_some_and(|output| call.protocol.was_turned_away(output)) => {
-                Sample::Answer(took)
-            }
+            Some(took) if !call.request.was_turned_away() => Sample::Answer(took),
             took => Sample::AtLeast(took.unwrap_or_default()),
         };
         // The body may yet fail. A probe cannot wait for that, since it keeps others out.
-        let (streams, now) = (!lease.is_probe && call.streams(&Outcome::Success), call.now());
+        let (streams, now) =
+            (!lease.is_probe && call.request.streams(&Outcome::Success), call.now());
         let health = if streams { Health::Neutral } else { Health::Good };
         let is_counted = self.end(lease, sample, health, now, |pool| {
             let is_counted = streams && !pool.awaits_body(lease);
@@ -67,13 +59,13 @@ impl Endpoints {
     }
 
     #[cold]
-    fn failed<Set, Inv: Invoker>(
+    fn failed<Set: Has<Endpoints>>(
         &self,
         lease: Lease,
         is_bad: bool,
-        failure: &mut FailureOf<Inv>,
+        failure: &mut Failure,
         not_before: Moment,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) {
         let (verdict, took, now) = (&failure.verdict, call.took.unwrap_or_default(), call.now());
         // A conflict, or a key that is still in flight, would be the same at any endpoint.
@@ -91,14 +83,14 @@ impl Endpoints {
             Some(wait) if wait > call.rules().needs.max_delay() => Moment::NEVER,
             wait => now + wait.unwrap_or_default(),
         };
-        let tried = call.history.tried();
+        let tried = call.own::<Self>().tried();
         tried.add(lease.id, asked);
         let health = if is_bad { Health::Bad } else { Health::Neutral };
         let (next_choice, ejects) = self
             .end(lease, sample, health, now, |pool| (pool.next_choice(tried), pool.ejects_soon()));
         failure.has_alternative = matches!(next_choice, NextChoice::Untried);
         // Only a fault that leads to an ejection skips the retry budget, or that would never end.
-        tried.skips_budget = failure.has_alternative && is_bad && ejects;
+        call.skip_budget(failure.has_alternative && is_bad && ejects);
         if is_own_wait {
             call.history.not_before = match next_choice {
                 NextChoice::Untried => not_before,
@@ -108,19 +100,19 @@ impl Endpoints {
     }
 
     /// The dependency as a whole is not to blame for a timeout while it has another endpoint.
-    pub(super) fn abandon<Set, Inv: Invoker>(
+    pub(super) fn abandon<Set: Has<Endpoints>>(
         &self,
         lease: Lease,
         is_bad: bool,
         why: Cancel,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Cancel {
         let (took, now) = (call.took.unwrap_or_default(), call.now());
         if !is_bad {
             self.end(lease, Sample::AtLeast(took), Health::Neutral, now, |_| ());
             return why;
         }
-        let tried = call.history.tried();
+        let tried = call.own::<Self>().tried();
         match self.end(lease, Sample::Fault(took), Health::Bad, now, |pool| pool.next_choice(tried))
         {
             NextChoice::Untried => Cancel::Neutral,

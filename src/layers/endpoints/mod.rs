@@ -9,6 +9,7 @@ mod report;
 mod shares;
 mod start;
 mod step;
+mod tried;
 mod weighted_url;
 
 use std::sync::{Arc, Weak};
@@ -25,9 +26,10 @@ use report::Report;
 pub use step::EndpointsStep;
 pub use weighted_url::WeightedUrl;
 
+use self::tried::Visits;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::util::time::Moment;
 
@@ -103,7 +105,8 @@ impl Shared {
 impl Strategy for Endpoints {
     const NAME: &'static str = "endpoints";
     type Options = EndpointsOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = EndpointsStep<Inner>;
+    type CallState = Visits;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = EndpointsStep<Inner>;
 
     fn uses(options: &Self::Options, part: CodePart) -> bool {
         match part {

@@ -8,7 +8,7 @@ use super::estimate::Sample;
 use super::pool::{Lease, NextChoice};
 use super::step::State;
 use crate::engine::rules::Rules;
-use crate::engine::{Invoker, Protocol, StepContext};
+use crate::engine::{Has, StepContext};
 use crate::errors::BoxError;
 use crate::errors::outcome::Refusal;
 use crate::errors::redact::Redacted;
@@ -31,17 +31,17 @@ enum Pick {
 impl Endpoints {
     /// Puts the attempt's endpoint in the lane.
     #[inline(never)]
-    pub(super) fn poll_pick<Set, Inv: Invoker>(
+    pub(super) fn poll_pick<Set: Has<Endpoints>>(
         &self,
         state: &mut State,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         if let State::Picked(lease) = state {
             call.lane.endpoint = Some(self.shared.change(|pool| pool.endpoint(lease.id)));
             return Poll::Ready(Ok(()));
         }
-        if let Some(host) = call.protocol.host() {
+        if let Some(host) = call.request.host() {
             self.hosts.admit(host, call.rules())?;
         }
         for _ in 0..MOST_PICKS {
@@ -49,10 +49,10 @@ impl Endpoints {
             let picked = ready!(self.poll_lease(call, cx));
             *state = State::Idle;
             let (lease, endpoint) = picked?;
-            call.history.add_endpoint(lease.id);
+            call.own::<Self>().add(lease.id);
             // The user's function may run next, and a panic in it must find the lease.
             *state = State::Picked(lease);
-            let Err(why) = call.invoker.aim(endpoint) else {
+            let Err(why) = call.request.aim(endpoint) else {
                 call.lane.endpoint = Some(endpoint);
                 return Poll::Ready(Ok(()));
             };
@@ -65,17 +65,16 @@ impl Endpoints {
     }
 
     #[inline(always)]
-    fn poll_lease<Set, Inv: Invoker>(
+    fn poll_lease<Set: Has<Endpoints>>(
         &self,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Result<(Lease, Endpoint), Refusal>> {
         let now = call.now();
         self.look_ups.iter().for_each(|look_ups| look_ups.keep_running());
         let health_check = call.rules().code.discovery.health_check.as_ref();
         let is_checked = health_check.is_some_and(|is_well| self.check_health(is_well, now));
-        let history = &mut *call.history;
-        let tried = history.first_endpoint.is_some().then(|| &*history.tried());
+        let tried = call.own::<Self>().so_far();
         let pick = self.shared.change(|pool| {
             if pool.awaits_addresses() {
                 self.shared.waiting.lock().push(cx.waker().clone());

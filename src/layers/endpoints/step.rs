@@ -1,21 +1,16 @@
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-
-use pin_project_lite::pin_project;
 
 use super::Endpoints;
 use super::pool::Lease;
-use crate::engine::{Cancel, Has, Invoker, OutcomeOf, Protocol, Step, StepContext};
+use crate::engine::{Cancel, Has, Step, StepContext};
 use crate::errors::FaultView;
+use crate::errors::outcome::Outcome;
 use crate::telemetry::Side;
 
-pin_project! {
-    #[derive(Default)]
-    pub struct EndpointsStep<Inner> {
-        #[pin]
-        inner: Inner,
-        state: State,
-    }
+#[derive(Default)]
+pub struct EndpointsStep<Inner> {
+    inner: Inner,
+    state: State,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -29,43 +24,35 @@ pub(super) enum State {
     Launched(Lease),
 }
 
-impl<Set: Has<Endpoints>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
-    for EndpointsStep<Inner>
-{
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.project();
-        let endpoints = call.strategy().filter(|_| Inv::HAS_ENDPOINTS);
+impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { state, inner, .. } = self;
+        let endpoints = call.strategy().filter(|_| call.facts.has_endpoints);
         if let Some(endpoints) = endpoints
-            && !matches!(this.state, State::Launched(_))
-            && let Err(refusal) = ready!(endpoints.poll_pick(this.state, call, cx))
+            && !matches!(state, State::Launched(_))
+            && let Err(refusal) = ready!(endpoints.poll_pick(state, call, cx))
         {
             return Poll::Ready(call.refuse_as(refusal, |refused| &mut refused.endpoints));
         }
         // A reload that brings endpoints must know which hosts they would have to stand for.
         if endpoints.is_none()
             && call.history.attempts == 0
-            && call.protocol.side() == Side::Client
-            && let Some(host) = call.protocol.host()
+            && call.facts.side == Side::Client
+            && let Some(host) = call.request.host()
         {
             call.rules().resources.hosts.record_call(host);
         }
         let not_before = call.history.not_before;
-        let mut polled = this.inner.poll(call, cx);
+        let (mut polled, begun) = call.watch(|call| inner.poll(call, cx));
         if let (Some(endpoints), State::Picked(lease) | State::Launched(lease)) =
-            (endpoints, *this.state)
+            (endpoints, *state)
         {
-            // The attempt takes the endpoint out of the lane as it starts.
-            let has_launched = call.lane.endpoint.take().is_none();
+            call.lane.endpoint = None;
             match &mut polled {
-                Poll::Pending if has_launched => *this.state = State::Launched(lease),
+                Poll::Pending if begun.is_launched => *state = State::Launched(lease),
                 Poll::Pending => {}
                 Poll::Ready(outcome) => {
-                    endpoints
-                        .finish(lease, outcome, not_before, call, || *this.state = State::Idle);
+                    endpoints.finish(lease, outcome, not_before, call, || *state = State::Idle);
                 }
             }
         }
@@ -73,20 +60,20 @@ impl<Set: Has<Endpoints>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        let why = this.inner.cancel(call, why);
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { inner, state, .. } = self;
+        let why = inner.cancel(call, why);
         call.lane.endpoint = None;
-        match (call.strategy(), *this.state) {
+        match (call.strategy(), *state) {
             (Some(endpoints), State::Picked(lease) | State::Launched(lease)) => {
                 // The state is reset only after the predicate, so that a panic there loses no lease.
                 let is_bad = why.blames() && call.rules().breaks(&FaultView::TIMEOUT);
-                *this.state = State::Idle;
+                *state = State::Idle;
                 endpoints.abandon(lease, is_bad, why, call)
             }
-            (_, state) => {
-                *this.state = State::Idle;
-                if matches!(state, State::Waiting) { Cancel::Neutral } else { why }
+            (_, before) => {
+                *state = State::Idle;
+                if matches!(before, State::Waiting) { Cancel::Neutral } else { why }
             }
         }
     }

@@ -4,7 +4,7 @@ pub use step::FallbackStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, InheritedStep, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, InheritedStep, Needs, Step, Strategy};
 use crate::options::{Check, InvalidOption};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::Hook;
@@ -50,8 +50,8 @@ pub struct Fallback;
 impl Strategy for Fallback {
     const NAME: &'static str = "fallback";
     type Options = FallbackOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> =
-        FallbackStep<InheritedStep<Inner>>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = FallbackStep<InheritedStep<Inner>>;
 
     /// Its step also ends a call at the deadline that the caller has sent.
     fn uses(_: &Self::Options, part: CodePart) -> bool {

@@ -1,66 +1,53 @@
-use std::any::type_name;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project_lite::pin_project;
-
-use crate::engine::rules::{BoxFallback, FallbackFuture, FallbackInput};
-use crate::engine::{Attempts, Cancel, Invoker, OutcomeOf, OutputOf, Protocol, Step, StepContext};
+use crate::engine::rules::{BoxFallback, FallbackFuture};
+use crate::engine::{Attempts, Cancel, Stack, Step, StepContext, Types};
+use crate::errors::Fault;
 use crate::errors::outcome::{Outcome, Refusal};
-use crate::errors::{Fault, PolicyError};
 use crate::telemetry::Warning;
 use crate::telemetry::{Hook, Metric, event};
 
 pub static FALLBACKS: Metric = Metric::new("resilience_fallbacks_total", "Fallbacks run.");
 
-pin_project! {
-    #[derive(Default)]
-    pub struct FallbackStep<Inner> {
-        #[pin]
-        inner: Inner,
-        running: Option<FallbackFuture>,
-    }
+#[derive(Default)]
+pub struct FallbackStep<Inner> {
+    inner: Inner,
+    running: Option<FallbackFuture>,
 }
 
-impl<Set, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv> for FallbackStep<Inner> {
-    fn poll(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.project();
-        let running = match this.running {
-            Some(running) => running,
-            None => match ready!(this.inner.poll(call, cx)) {
+impl<Set: Stack, Inner: Step<Set>> Step<Set> for FallbackStep<Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { running, inner, .. } = self;
+        let fallback = match running {
+            Some(fallback) => fallback,
+            None => match ready!(inner.poll(call, cx)) {
                 Outcome::Success => return Poll::Ready(Outcome::Success),
                 other => match start(other, call) {
-                    Ok(running) => this.running.insert(running),
+                    Ok(fallback) => running.insert(fallback),
                     Err(outcome) => return Poll::Ready(outcome),
                 },
             },
         };
-        let result = ready!(poll_result::<Inv>(running, cx));
-        *this.running = None;
+        let result = ready!(fallback.as_mut().poll(cx));
+        *running = None;
         Poll::Ready(Outcome::Replaced(Box::new(result)))
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        *this.running = None;
-        this.inner.cancel(call, why)
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { running, inner, .. } = self;
+        *running = None;
+        inner.cancel(call, why)
     }
 }
 
-const FITS: &str = "a fallback starts only if its types fit the call";
-
 /// Starts the policy's fallback, or gives back the outcome to end with.
 #[inline(never)]
-fn start<Set, Inv: Invoker>(
-    outcome: OutcomeOf<Inv>,
-    call: &mut StepContext<'_, Set, Inv>,
-) -> Result<FallbackFuture, OutcomeOf<Inv>> {
-    let has_none = call.rules().code.fallbacks.is_empty() && !call.invoker.has_fallback();
+fn start<Set: Stack>(
+    outcome: Outcome,
+    call: &mut StepContext<'_, Set>,
+) -> Result<FallbackFuture, Outcome> {
+    let has_none = call.rules().code.fallbacks.is_empty() && !call.facts.has_fallback;
     if has_none || call.allowed_attempts() == Attempts::One || call.is_in_doubt() {
         return Err(outcome);
     }
@@ -84,7 +71,7 @@ fn start<Set, Inv: Invoker>(
     if fault.is_some_and(|fault| !call.rules().falls_back(&fault)) {
         return Err(outcome);
     }
-    let fallback = match call.invoker.has_fallback() {
+    let fallback = match call.facts.has_fallback {
         true => None,
         false => match choose(call) {
             None => return Err(outcome),
@@ -96,7 +83,7 @@ fn start<Set, Inv: Invoker>(
     reporter.count(&FALLBACKS);
     event!(debug, reporter, fault = fault.map(tracing::field::display), "falling back");
     reporter.hook(Hook::Fallback, fault, None, None);
-    call.history.before_fallback = Some(call.ending(&outcome));
+    call.history.replaced = Some(call.ending(&outcome));
     // The failed response is dropped, and so is whatever was to last as long as its body.
     call.guards = None;
     let origin = call.origin();
@@ -107,36 +94,19 @@ fn start<Set, Inv: Invoker>(
     };
     let Some(fallback) = fallback else { return Err(Outcome::Replaced(Box::new(Err(error)))) };
 
-    let head = if fallback.wants_head { call.protocol.head() } else { None };
-    let started = match fallback.error {
-        Some(_) => (fallback.start)(FallbackInput { error: &mut Some(error), head }),
-        None => (fallback.start)(FallbackInput { error: &mut Some(error.map_inner(drop)), head }),
-    };
-    Ok(started.unwrap_or_else(|| unreachable!("{FITS}")))
+    let head = if fallback.wants_head { call.request.head() } else { None };
+    Ok((fallback.start)(error, head))
 }
 
 /// The first fallback that fits the call's types.
-fn choose<'a, Set, Inv: Invoker>(call: &StepContext<'a, Set, Inv>) -> Option<&'a BoxFallback> {
+fn choose<'a, Set: Stack>(call: &StepContext<'a, Set>) -> Option<&'a BoxFallback> {
     let rules = call.rules();
     let chosen = rules.code.fallbacks.iter().find(|fallback| call.fits(fallback));
     if chosen.is_none() {
-        let (value, error) =
-            (type_name::<<Inv::Protocol as Protocol>::Reply>(), type_name::<Inv::Error>());
+        let Types { reply_name: value, error_name: error, .. } = call.request.types();
         let message =
             format_args!("no fallback fits a call that returns `Result<{value}, {error}>`");
         rules.identity.warn_once(Warning::UnfitFallback, message);
     }
     chosen
-}
-
-#[inline(never)]
-fn poll_result<Inv: Invoker>(
-    running: &mut FallbackFuture,
-    cx: &mut Context<'_>,
-) -> Poll<Result<OutputOf<Inv>, PolicyError<Inv::Error>>> {
-    let typed = match ready!(running.as_mut().poll(cx)) {
-        Ok(value) => Inv::Protocol::adopt(value).map(Ok),
-        Err(error) => error.downcast().ok().map(|error| Err(*error)),
-    };
-    Poll::Ready(typed.unwrap_or_else(|| unreachable!("{FITS}")))
 }

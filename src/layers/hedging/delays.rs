@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Hedging;
 use crate::engine::keyed::Eviction;
-use crate::engine::{Invoker, StepContext};
+use crate::engine::{Stack, StepContext};
 use crate::options::Per;
 use crate::util::time::{Latencies, nanos};
 
@@ -60,7 +60,7 @@ impl Samples {
 
 impl Hedging {
     #[inline]
-    pub fn delay<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) -> Duration {
+    pub fn delay<Set: Stack>(&self, call: &StepContext<'_, Set>) -> Duration {
         match self.with_samples(call, |samples, _| samples.delay.load(Relaxed)) {
             Some(0) | None => self.options.delay,
             Some(learned) => Duration::from_nanos(learned),
@@ -69,7 +69,7 @@ impl Hedging {
 
     /// Takes note of a call's first attempt. One that lost counts with the time that it had: to
     /// leave the slow ones out would pull the quantile down, and then ever more would be hedged.
-    pub fn learn<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) {
+    pub fn learn<Set: Stack>(&self, call: &StepContext<'_, Set>) {
         let (Some(took), true) = (call.took, self.applies(call)) else { return };
         self.with_samples(call, |samples, quantile| {
             let Learned { latencies, saved } = &mut *samples.learned.lock();
@@ -85,7 +85,7 @@ impl Hedging {
     }
 
     /// Takes one hedge from the operation's allowance. A fixed delay has no such bound.
-    pub fn take_allowance<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) -> bool {
+    pub fn take_allowance<Set: Stack>(&self, call: &StepContext<'_, Set>) -> bool {
         let take = |samples: &Samples, _| {
             let saved = &mut samples.learned.lock().saved;
             let has_one = *saved + FIRST_HEDGES >= 1.0;
@@ -96,9 +96,9 @@ impl Hedging {
     }
 
     #[inline]
-    fn with_samples<Set, Inv: Invoker, R>(
+    fn with_samples<Set: Stack, R>(
         &self,
-        call: &StepContext<'_, Set, Inv>,
+        call: &StepContext<'_, Set>,
         work: impl FnOnce(&Samples, f64) -> R,
     ) -> Option<R> {
         let quantile = self.options.quantile?;

@@ -13,7 +13,7 @@ pub use step::HedgingStep;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::Keyed;
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Step, StepContext, Strategy};
+use crate::engine::{Has, Needs, Stack, Step, StepContext, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
 /// Starts another attempt when the first is slow or fails, and takes the first good answer.
@@ -57,7 +57,7 @@ pub struct Hedging {
 impl Hedging {
     /// Whether this call may run twice at once.
     #[inline]
-    fn applies<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) -> bool {
+    fn applies<Set: Stack>(&self, call: &StepContext<'_, Set>) -> bool {
         self.options.applies_to.covers(call.overlap())
     }
 }
@@ -65,7 +65,8 @@ impl Hedging {
 impl Strategy for Hedging {
     const NAME: &'static str = "hedging";
     type Options = HedgingOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = HedgingStep<Inv, Inner>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = HedgingStep<Inner>;
 
     fn uses(_: &Self::Options, part: CodePart) -> bool {
         matches!(part, CodePart::RetryIf)

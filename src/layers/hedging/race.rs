@@ -1,16 +1,13 @@
 //! The lanes of a call whose first was slow or has failed. A lane is one way through the steps
 //! inside hedging, with its own slot and its own retries.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::Hedging;
-use crate::engine::{
-    Cancel, DeferredFault, Denial, FailureOf, Invoker, OutcomeOf, Step, StepContext,
-};
+use crate::engine::{Cancel, DeferredFault, Denial, Stack, Step, StepContext};
 use crate::errors::FaultView;
-use crate::errors::outcome::{Exhausted, Outcome};
+use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::Resend;
 use crate::telemetry::{Metric, event};
 use crate::util::time::Moment;
@@ -20,8 +17,8 @@ pub static HEDGES_WON: Metric =
     Metric::new("resilience_hedging_successes_total", "Calls that a hedge won.");
 
 struct OpenLane<Inner> {
-    /// A hedge's steps. Those of the first lane stay in the hedging step, where they are pinned.
-    hedge: Option<Pin<Box<Inner>>>,
+    /// A hedge's steps. Those of the first lane stay in the hedging step.
+    hedge: Option<Box<Inner>>,
     opened_at: Moment,
     /// Whether it got past the bulkhead and the breaker.
     ran: bool,
@@ -30,12 +27,12 @@ struct OpenLane<Inner> {
 }
 
 impl<Inner> OpenLane<Inner> {
-    fn steps<'a>(&'a mut self, first: Pin<&'a mut Inner>) -> Pin<&'a mut Inner> {
-        self.hedge.as_mut().map_or(first, Pin::as_mut)
+    fn steps<'a>(&'a mut self, first: &'a mut Inner) -> &'a mut Inner {
+        self.hedge.as_deref_mut().unwrap_or(first)
     }
 }
 
-pub struct Race<Inv: Invoker, Inner> {
+pub struct Race<Inner> {
     lanes: Vec<OpenLane<Inner>>,
     /// How many lanes were opened and not refused, and how many of them ran.
     opened: u32,
@@ -49,20 +46,20 @@ pub struct Race<Inv: Invoker, Inner> {
     /// When to open the next lane, if at all.
     next: Option<Moment>,
     /// The last fault, or else the first refusal.
-    lost: Option<OutcomeOf<Inv>>,
+    lost: Option<Outcome>,
     /// The one result that the breaker gets if no lane succeeds.
     deferred: Option<DeferredFault>,
 }
 
-impl<Inv: Invoker, Inner> Race<Inv, Inner> {
+impl<Inner> Race<Inner> {
     /// Takes over from a first lane that has `ended`, or is due a hedge. Gives back an outcome
     /// that ends the call.
     #[inline(never)]
-    pub fn begin<Set>(
-        ended: Option<OutcomeOf<Inv>>,
+    pub fn begin<Set: Stack>(
+        ended: Option<Outcome>,
         hedging: &Hedging,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> Result<Box<Self>, OutcomeOf<Inv>> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Result<Box<Self>, Outcome> {
         let first = OpenLane {
             hedge: None,
             opened_at: call.history.started,
@@ -88,26 +85,26 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     #[inline(never)]
-    pub fn poll<Set>(
+    pub fn poll<Set: Stack>(
         &mut self,
-        mut first: Pin<&mut Inner>,
+        first: &mut Inner,
         hedging: &Hedging,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>>
+    ) -> Poll<Outcome>
     where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         loop {
-            if let Some(winner) = self.poll_lanes(first.as_mut(), hedging, call, cx) {
+            if let Some(winner) = self.poll_lanes(first, hedging, call, cx) {
                 if self.lanes.first().is_some_and(|lane| lane.hedge.is_none()) {
-                    first.as_mut().cancel(call, Cancel::Neutral);
+                    first.cancel(call, Cancel::Neutral);
                     hedging.learn(call);
                 }
                 self.cancel(first, call, Cancel::Neutral);
                 return Poll::Ready(winner);
             }
-            self.obey_server(first.as_mut(), hedging, call);
+            self.obey_server(first, hedging, call);
 
             // A failed response may hold the very connection that another attempt needs.
             let waits_alone = self.lanes.is_empty() && self.next.is_some_and(|at| at > call.now());
@@ -127,15 +124,15 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     /// Polls every lane, until one has an outcome that ends the call.
-    fn poll_lanes<Set>(
+    fn poll_lanes<Set: Stack>(
         &mut self,
-        mut first: Pin<&mut Inner>,
+        first: &mut Inner,
         hedging: &Hedging,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
-    ) -> Option<OutcomeOf<Inv>>
+    ) -> Option<Outcome>
     where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         let mut index = 0;
         while let Some(lane) = self.lanes.get_mut(index) {
@@ -143,15 +140,13 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
                 index += 1;
                 continue;
             }
-            let (attempts, had_transaction) = (call.history.attempts, call.history.has_transaction);
+            let had_transaction = call.history.has_transaction;
             // Set beforehand, so that an attempt which panics is not refunded.
             let had_run = std::mem::replace(&mut lane.ran, true);
-            let polled = lane.steps(first.as_mut()).poll(call, cx);
-            lane.ran = had_run || call.history.attempts != attempts;
+            let (polled, begun) = call.watch(|call| lane.steps(first).poll(call, cx));
+            lane.ran = had_run || begun.number.is_some();
+            lane.attempt = begun.number.or(lane.attempt);
             self.ran += u32::from(lane.ran && !had_run);
-            if call.history.attempts != attempts {
-                lane.attempt = Some(call.history.attempts - 1);
-            }
             // The lane that begins a write or a transaction goes on alone. A write may have begun
             // on another thread, and so in a lane other than the one that was just polled.
             let writer = call
@@ -163,7 +158,7 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
                 if is_dropped {
                     call.discard_outcome();
                 }
-                self.drop_lanes(first.as_mut(), call, |at, _| at != alone);
+                self.drop_lanes(first, call, |at, _| at != alone);
                 index = 0;
                 if is_dropped {
                     continue;
@@ -182,13 +177,13 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     /// Gives the outcome back if it ends the call.
-    fn lane_ended<Set>(
+    fn lane_ended<Set: Stack>(
         &mut self,
         lane: &OpenLane<Inner>,
-        outcome: OutcomeOf<Inv>,
+        outcome: Outcome,
         hedging: &Hedging,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> Option<OutcomeOf<Inv>> {
+        call: &mut StepContext<'_, Set>,
+    ) -> Option<Outcome> {
         self.deferred = call.deferred.take().or(self.deferred.take());
         match outcome {
             Outcome::Refused(_) => {
@@ -217,11 +212,11 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     /// When to open the next lane after this fault, if at all.
-    fn after_fault<Set>(
+    fn after_fault<Set: Stack>(
         &mut self,
         hedging: &Hedging,
-        failure: &FailureOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
+        failure: &Failure,
+        call: &mut StepContext<'_, Set>,
     ) -> Option<Moment> {
         // What provably never ran may go again, even if it may not be hedged.
         let may_hedge = hedging.applies(call) || failure.verdict.resend == Resend::Always;
@@ -232,13 +227,13 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     /// Keeps lanes that have yet to run from starting while a server's wait lasts.
-    fn obey_server<Set>(
+    fn obey_server<Set: Stack>(
         &mut self,
-        first: Pin<&mut Inner>,
+        first: &mut Inner,
         hedging: &Hedging,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         if call.now() >= call.history.not_before {
             return;
@@ -254,7 +249,7 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
         };
     }
 
-    fn open_lane<Set>(&mut self, hedging: &Hedging, call: &mut StepContext<'_, Set, Inv>)
+    fn open_lane<Set: Stack>(&mut self, hedging: &Hedging, call: &mut StepContext<'_, Set>)
     where
         Inner: Default,
     {
@@ -278,23 +273,23 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
         call.reporter().count(&HEDGES);
         call.rules().identity.traffic.count(|tally| tally.hedges += 1);
         event!(debug, call.reporter(), "hedging");
-        let hedge = Some(Box::pin(Inner::default()));
+        let hedge = Some(Box::default());
         self.lanes.push(OpenLane { hedge, opened_at: call.now(), ran: false, attempt: None });
         self.opened += 1;
         self.next = hedging.next_hedge(self.opened, call);
     }
 
-    fn drop_lanes<Set>(
+    fn drop_lanes<Set: Stack>(
         &mut self,
-        mut first: Pin<&mut Inner>,
-        call: &mut StepContext<'_, Set, Inv>,
+        first: &mut Inner,
+        call: &mut StepContext<'_, Set>,
         is_dropped: impl Fn(usize, &OpenLane<Inner>) -> bool,
     ) where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         for at in (0..self.lanes.len()).rev() {
             if is_dropped(at, &self.lanes[at]) {
-                self.lanes[at].steps(first.as_mut()).cancel(call, Cancel::Neutral);
+                self.lanes[at].steps(first).cancel(call, Cancel::Neutral);
                 let lane = self.lanes.remove(at);
                 self.refund_if_never_ran(&lane, call);
             }
@@ -302,10 +297,10 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
     }
 
     /// A lane that never ran does not count, and gets its price back.
-    fn refund_if_never_ran<Set>(
+    fn refund_if_never_ran<Set: Stack>(
         &mut self,
         lane: &OpenLane<Inner>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) {
         if !lane.ran {
             self.opened -= 1;
@@ -315,7 +310,7 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
         }
     }
 
-    fn give_up<Set>(&mut self, call: &StepContext<'_, Set, Inv>) -> Poll<OutcomeOf<Inv>> {
+    fn give_up<Set: Stack>(&mut self, call: &StepContext<'_, Set>) -> Poll<Outcome> {
         if let Some(Outcome::Failed(failure)) = &mut self.lost {
             // A nested give-up is passed on as it is, and is not counted.
             if failure.verdict.nested.is_none() {
@@ -334,20 +329,20 @@ impl<Inv: Invoker, Inner> Race<Inv, Inner> {
         self.lost.take().map_or(Poll::Pending, Poll::Ready)
     }
 
-    pub fn cancel<Set>(
+    pub fn cancel<Set: Stack>(
         &mut self,
-        mut first: Pin<&mut Inner>,
-        call: &mut StepContext<'_, Set, Inv>,
+        first: &mut Inner,
+        call: &mut StepContext<'_, Set>,
         why: Cancel,
     ) -> Cancel
     where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         // An earlier lane's fault is where the time went.
         let mut blame = if self.deferred.is_some() { why } else { Cancel::Neutral };
         for lane in &mut self.lanes {
             let why = why.after_running(call.now().since(lane.opened_at));
-            let why = lane.steps(first.as_mut()).cancel(call, why);
+            let why = lane.steps(first).cancel(call, why);
             if why.blames() {
                 blame = why;
             }

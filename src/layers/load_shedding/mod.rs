@@ -10,7 +10,7 @@ pub use step::LoadSheddingStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
 
@@ -44,10 +44,17 @@ pub struct LoadShedding {
     options: LoadSheddingOptions,
 }
 
+#[derive(Default)]
+pub struct CallState {
+    /// Whether the call has been let in.
+    is_admitted: bool,
+}
+
 impl Strategy for LoadShedding {
     const NAME: &'static str = "load_shedding";
     type Options = LoadSheddingOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = LoadSheddingStep<Inner>;
+    type CallState = CallState;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = LoadSheddingStep<Inner>;
 
     fn build(options: &LoadSheddingOptions, _: Option<&Self>, _: &Rules) -> Self {
         Self { options: options.clone() }

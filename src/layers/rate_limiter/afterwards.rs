@@ -8,7 +8,7 @@ use super::ledger::Receipt;
 use super::passage::{Passage, Stage};
 use super::server::Reply;
 use super::{RateLimiter, replies};
-use crate::engine::{Cancel, Invoker, OutcomeOf, Protocol, StepContext};
+use crate::engine::{Cancel, Has, StepContext};
 use crate::errors::grpc::RESOURCE_EXHAUSTED;
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::{Health, Verdict};
@@ -37,11 +37,11 @@ impl RateLimiter {
     }
 
     #[inline(never)]
-    pub(super) fn finish<Set, Inv: Invoker>(
+    pub(super) fn finish<Set: Has<RateLimiter>>(
         &self,
         mut passage: Passage,
-        outcome: &mut OutcomeOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
+        outcome: &mut Outcome,
+        call: &mut StepContext<'_, Set>,
     ) {
         if passage.follows {
             self.follow(&passage, outcome, call);
@@ -49,13 +49,13 @@ impl RateLimiter {
         call.tell_caller(Some(outcome), passage.headers.take());
     }
 
-    fn follow<Set, Inv: Invoker>(
+    fn follow<Set: Has<RateLimiter>>(
         &self,
         passage: &Passage,
-        outcome: &OutcomeOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
+        outcome: &Outcome,
+        call: &mut StepContext<'_, Set>,
     ) {
-        let headers = call.output(outcome).and_then(|output| call.protocol.headers(output));
+        let headers = call.request.headers(outcome);
         let mut reply = headers.map(replies::read).unwrap_or_default();
         if let Outcome::Failed(failure) = outcome {
             reply.hold = failure.verdict.retry_after.filter(|_| says_too_many(&failure.verdict));
@@ -77,11 +77,11 @@ impl RateLimiter {
     }
 
     /// The time in the limiter's queue is not the dependency's.
-    pub(super) fn abandon<Set, Inv: Invoker>(
+    pub(super) fn abandon<Set: Has<RateLimiter>>(
         &self,
         mut passage: Passage,
         why: Cancel,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Cancel {
         let (limits, cost, now) = (self.plans.of(passage.charge.plan), passage.cost(), call.now());
         // A timeout's answer has the headers too.
@@ -95,7 +95,7 @@ impl RateLimiter {
             Stage::Booked(..) => self.cancel_booking(&passage),
             Stage::New | Stage::Asked(_) | Stage::Keyless(_) => {}
         }
-        call.history.awaits_permit &= passage.latest <= passage.since;
+        call.own::<RateLimiter>().awaits_permit &= passage.latest <= passage.since;
         Cancel::Neutral
     }
 }

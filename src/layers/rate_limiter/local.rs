@@ -6,7 +6,7 @@ use super::RateLimiter;
 use super::ledger::{Fit, Receipt};
 use super::passage::{Passage, Spent, Stage};
 use super::queue::{Place, Turn};
-use crate::engine::{Invoker, StepContext};
+use crate::engine::{Stack, StepContext};
 use crate::util::time::Moment;
 
 impl RateLimiter {
@@ -33,12 +33,12 @@ impl RateLimiter {
         }
     }
 
-    pub(super) fn poll_queue<Set, Inv: Invoker>(
+    pub(super) fn poll_queue<Set: Stack>(
         &self,
         place: Place,
         expected: Fit,
         passage: &mut Passage,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Result<Stage, Spent>> {
         let (now, latest, cost) = (call.now(), passage.latest, passage.cost());

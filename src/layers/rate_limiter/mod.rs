@@ -29,7 +29,7 @@ pub use step::{AttemptLimiterStep, CallLimiterStep};
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::{Counts, Per};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
@@ -89,10 +89,17 @@ struct Duties {
     follows: bool,
 }
 
+#[derive(Default)]
+pub struct CallState {
+    /// Whether some lane waits its turn for a permit.
+    awaits_permit: bool,
+}
+
 impl Strategy for RateLimiter {
     const NAME: &'static str = "rate_limiter";
     type Options = RateLimiterOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = CallLimiterStep<Inner>;
+    type CallState = CallState;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = CallLimiterStep<Inner>;
 
     fn per(options: &Self::Options) -> Option<&Per> {
         Some(&options.per)

@@ -12,7 +12,7 @@ use super::server::Sent;
 use super::shared::{Asked, Booking};
 use super::{Duties, RateLimiter, Terms, headers};
 use crate::engine::keyed::{Entry, Key};
-use crate::engine::{Invoker, Protocol, StepContext};
+use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::{Charge, Cost};
 use crate::store::Remaining;
@@ -68,11 +68,11 @@ fn amount(charge: &Charge) -> u32 {
 impl RateLimiter {
     /// Admits a call that needs no wait and nothing at its end. For any other it sets `passage`.
     #[inline(always)]
-    pub(super) fn admits_quickly<Set, Inv: Invoker>(
+    pub(super) fn admits_quickly<Set: Has<RateLimiter>>(
         &self,
         duties: Duties,
         passage: &mut Option<Box<Passage>>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> bool {
         let now = call.now();
         let entry = call.key(&self.options.per).map(|key| self.find(key, now));
@@ -87,14 +87,14 @@ impl RateLimiter {
     }
 
     #[inline(never)]
-    fn begin<Set, Inv: Invoker>(
+    fn begin<Set: Has<RateLimiter>>(
         &self,
         duties: Duties,
         entry: Result<Entry<Quota>, Refusal>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Option<Box<Passage>> {
         let (now, charge) =
-            (call.now(), if self.is_charged { call.protocol.charge() } else { Charge::default() });
+            (call.now(), if self.is_charged { call.request.charge() } else { Charge::default() });
         let limits = match charge.plan.map(|plan| self.plans.find(plan)) {
             Some(Some(limits)) => limits,
             Some(None) => {
@@ -119,7 +119,7 @@ impl RateLimiter {
             }
         }
         // A turn after the caller has given up would be a permit wasted.
-        let deadline = call.lane.deadline.min(call.protocol.deadline()).at();
+        let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let latest =
             (now + self.options.max_wait).min(Moment::from_bits(deadline.bits() - 1)).max(now);
         let (entry, mut stage) = entry.map_or_else(
@@ -141,7 +141,7 @@ impl RateLimiter {
             follows: duties.follows,
             since: now,
             // A hedge is of no use while the attempt before it still waits for its own permit.
-            latest: if call.history.awaits_permit { now } else { latest },
+            latest: if call.own::<RateLimiter>().awaits_permit { now } else { latest },
             waited: Duration::ZERO,
             sent,
             booking: None,
@@ -156,7 +156,7 @@ impl RateLimiter {
 
     /// The name is left out, since it may have come from a caller.
     #[cold]
-    fn warn_of_plan<Set, Inv: Invoker>(&self, call: &StepContext<'_, Set, Inv>) {
+    fn warn_of_plan<Set: Has<RateLimiter>>(&self, call: &StepContext<'_, Set>) {
         let known = self.options.plans.keys();
         let message =
             format_args!("a call is on a plan other than {known:?}, so it gets the base limits");
@@ -164,17 +164,17 @@ impl RateLimiter {
     }
 
     #[inline(never)]
-    pub(super) fn poll_admit<Set, Inv: Invoker>(
+    pub(super) fn poll_admit<Set: Has<RateLimiter>>(
         &self,
         slot: &mut Option<Box<Passage>>,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         let Some(passage) = slot else { return Poll::Ready(Ok(())) };
         let may_wait = passage.latest > passage.since;
         let polled = self.poll_stages(passage, call, cx);
         if may_wait {
-            call.history.awaits_permit = polled.is_pending();
+            call.own::<RateLimiter>().awaits_permit = polled.is_pending();
         }
         let refused = ready!(polled).err();
         (passage.stage, passage.waited) = (Stage::Through, call.now().since(passage.since));
@@ -193,10 +193,10 @@ impl RateLimiter {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_stages<Set, Inv: Invoker>(
+    fn poll_stages<Set: Has<RateLimiter>>(
         &self,
         passage: &mut Passage,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         loop {

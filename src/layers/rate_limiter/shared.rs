@@ -9,7 +9,7 @@ use super::ledger::Receipt;
 use super::passage::{Passage, Spent, Stage};
 use super::{RateLimiter, Terms};
 use crate::engine::keyed::OVERFLOW;
-use crate::engine::{Invoker, StepContext};
+use crate::engine::{Stack, StepContext};
 use crate::store::{
     self, Action, Answer, Fleet, Holder, Limit, OnError, Permit, StoreReply, StoreRequest,
 };
@@ -94,10 +94,7 @@ impl Booking {
 
 impl RateLimiter {
     /// `max_keys` also bounds what this node adds to the store.
-    pub(super) fn name_in_store<Set, Inv: Invoker>(
-        &self,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> String {
+    pub(super) fn name_in_store<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> String {
         let (policy, terms) = (call.rules().identity.name(), &Terms(self, call.now()));
         let name = call.holder(&self.options.per).key(policy);
         if call.key(&self.options.per).is_ok_and(|key| self.quotas.find(key, terms).is_ok()) {
@@ -143,11 +140,11 @@ impl RateLimiter {
         Err(spent)
     }
 
-    pub(super) fn obey<Set, Inv: Invoker>(
+    pub(super) fn obey<Set: Stack>(
         &self,
         statement: Option<StoreReply>,
         passage: &mut Passage,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
     ) -> Result<Stage, Spent> {
         let (now, limits, cost) = (call.now(), self.plans.of(passage.charge.plan), passage.cost());
         let quota = self.quotas.get(&passage.entry);
@@ -188,12 +185,12 @@ impl RateLimiter {
     }
 
     /// If this node has heard of a hold since the booking, the call books anew when that is over.
-    pub(super) fn poll_booked<Set, Inv: Invoker>(
+    pub(super) fn poll_booked<Set: Stack>(
         &self,
         at: Moment,
         receipt: Receipt,
         passage: &mut Passage,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Result<Stage, Spent>> {
         let (quota, now) = (self.quotas.get(&passage.entry), call.now());

@@ -10,7 +10,7 @@ pub use step::RetryStep;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::OVER_BUDGET;
 use crate::engine::rules::{Budget, CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Resending, Step, Strategy};
+use crate::engine::{Has, Needs, Resending, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::Hook;
 
@@ -49,10 +49,17 @@ pub struct Retry {
     budget: Option<Budget>,
 }
 
+#[derive(Default)]
+pub struct CallState {
+    /// The faults that `before_retry` has been told of, in any lane.
+    causes: Vec<u64>,
+}
+
 impl Strategy for Retry {
     const NAME: &'static str = "retry";
     type Options = RetryOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = RetryStep<Inv, Inner>;
+    type CallState = CallState;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = RetryStep<Inner>;
 
     fn uses(_: &Self::Options, part: CodePart) -> bool {
         matches!(part, CodePart::RetryIf | CodePart::BeforeRetry | CodePart::Hook(Hook::Retry))

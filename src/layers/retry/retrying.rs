@@ -9,10 +9,8 @@ use http::HeaderMap;
 use super::Retry;
 use crate::engine::nesting::Inherited;
 use crate::engine::rules::{NextAttempt, Preparation};
-use crate::engine::{
-    Attempts, Denial, FailureOf, Invoker, Nesting, OutcomeOf, Protocol, StepContext,
-};
-use crate::errors::outcome::{Exhausted, Outcome};
+use crate::engine::{Attempts, Denial, Has, Nesting, StepContext};
+use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::{Effect, Health, Resend};
 use crate::telemetry::{Hook, Metric, event};
 use crate::util::time::Moment;
@@ -22,7 +20,7 @@ pub static RETRIES: Metric = Metric::new("resilience_retry_attempts_total", "Ret
 /// How many kinds of fault a call remembers for [`NextAttempt::is_repeat`].
 const MOST_CAUSES: usize = 32;
 
-pub struct Retrying<Inv: Invoker> {
+pub struct Retrying {
     /// The retries so far, except those that are counted in `conflicts`.
     retries: u32,
     /// The retries after a conflict, if the `sql` table gives those a count of their own.
@@ -31,20 +29,20 @@ pub struct Retrying<Inv: Invoker> {
     resume_at: Moment,
     /// Whether some attempt has failed by the dependency's own fault.
     pub was_unwell: bool,
-    stage: Stage<Inv>,
+    stage: Stage,
 }
 
 /// Until the retry starts, it keeps the failure to end with if something rules the retry out.
-enum Stage<Inv: Invoker> {
+enum Stage {
     /// The user's `before_retry` runs. The failure still has its response.
-    Preparing(Preparation, Box<FailureOf<Inv>>),
-    Waiting(Box<FailureOf<Inv>>),
+    Preparing(Preparation, Box<Failure>),
+    Waiting(Box<Failure>),
     /// The backoff is over, but the attempt has not begun. It may be waiting for a rate limit permit.
-    Entering(Box<FailureOf<Inv>>),
+    Entering(Box<Failure>),
     Attempting,
 }
 
-impl<Inv: Invoker> Retrying<Inv> {
+impl Retrying {
     fn new() -> Box<Self> {
         Box::new(Self {
             retries: 0,
@@ -67,7 +65,7 @@ impl<Inv: Invoker> Retrying<Inv> {
     /// Puts the retry back to waiting if another lane was told to wait or to stop before its
     /// attempt began. If this answers true, the caller must cancel the inner steps.
     #[inline(never)]
-    pub fn turns_back<Set>(&mut self, call: &mut StepContext<'_, Set, Inv>) -> bool {
+    pub fn turns_back<Set: Has<Retry>>(&mut self, call: &mut StepContext<'_, Set>) -> bool {
         let must = matches!(self.stage, Stage::Entering(_)) && call.now() < call.history.not_before;
         if must && let Stage::Entering(last) = std::mem::replace(&mut self.stage, Stage::Attempting)
         {
@@ -86,11 +84,11 @@ impl<Inv: Invoker> Retrying<Inv> {
 
     /// Is ready once the retry may start, or with the outcome that ends the call without it.
     #[inline(never)]
-    pub fn poll_wait<Set>(
+    pub fn poll_wait<Set: Has<Retry>>(
         &mut self,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
-    ) -> Poll<ControlFlow<OutcomeOf<Inv>>> {
+    ) -> Poll<ControlFlow<Outcome>> {
         if !self.is_waiting() {
             return Poll::Ready(Continue(()));
         }
@@ -122,17 +120,16 @@ impl<Inv: Invoker> Retrying<Inv> {
     }
 
     /// Answers whether the user still wants the retry.
-    fn poll_prepare<Set>(
+    fn poll_prepare<Set: Has<Retry>>(
         &mut self,
-        call: &mut StepContext<'_, Set, Inv>,
+        call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<bool> {
         let Stage::Preparing(preparation, _) = &mut self.stage else { return Poll::Ready(true) };
         call.forget_time();
         let Some(next) = ready!(preparation.as_mut().poll(cx)) else { return Poll::Ready(false) };
-        call.history.prepared.get_or_insert_default().has_changed_request |=
-            !next.changes.is_empty();
-        if let Some(headers) = call.protocol.request_headers() {
+        call.history.has_changed_request |= !next.changes.is_empty();
+        if let Some(headers) = call.request.request_headers() {
             for (name, value) in &next.changes {
                 _ = headers.try_insert(name, value.clone());
             }
@@ -145,25 +142,25 @@ impl<Inv: Invoker> Retrying<Inv> {
         Poll::Ready(true)
     }
 
-    fn next_attempt<Set>(
-        failure: &FailureOf<Inv>,
-        call: &mut StepContext<'_, Set, Inv>,
+    fn next_attempt<Set: Has<Retry>>(
+        failure: &Failure,
+        call: &mut StepContext<'_, Set>,
     ) -> NextAttempt {
         let fault = call.view(failure);
-        let causes = &mut call.history.prepared.get_or_insert_default().causes;
+        let causes = &mut call.own::<Retry>().causes;
         let is_repeat = causes.contains(&fault.cause_id());
         if !is_repeat && causes.len() < MOST_CAUSES {
             causes.push(fault.cause_id());
         }
-        let headers = call.protocol.request_headers().cloned().unwrap_or_default();
+        let headers = call.request.request_headers().cloned().unwrap_or_default();
         NextAttempt { status: fault.status(), is_repeat, headers, changes: HeaderMap::new() }
     }
 
     /// Reports the retry, and releases the failed response.
-    fn begin_wait<Set>(
+    fn begin_wait<Set: Has<Retry>>(
         &mut self,
-        mut failure: Box<FailureOf<Inv>>,
-        call: &mut StepContext<'_, Set, Inv>,
+        mut failure: Box<Failure>,
+        call: &mut StepContext<'_, Set>,
     ) {
         let (wait, fault) = (self.resume_at.since(call.now()), call.view(&failure));
         let (attempt, reporter) = (self.made(), call.reporter());
@@ -179,12 +176,12 @@ impl Retry {
     /// Ends the call, or says when to go on.
     #[cold]
     #[inline(never)]
-    pub(super) fn decide<Set, Inv: Invoker>(
+    pub(super) fn decide<Set: Has<Retry>>(
         &self,
-        retrying: &mut Option<Box<Retrying<Inv>>>,
-        mut failure: Box<FailureOf<Inv>>,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> ControlFlow<OutcomeOf<Inv>, Moment> {
+        retrying: &mut Option<Box<Retrying>>,
+        mut failure: Box<Failure>,
+        call: &mut StepContext<'_, Set>,
+    ) -> ControlFlow<Outcome, Moment> {
         if call.allowed_attempts() == Attempts::One || !call.may_resend(&failure) {
             return Break(Outcome::Failed(failure));
         }

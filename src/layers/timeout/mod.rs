@@ -9,7 +9,7 @@ pub use step::TimeoutStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::{CodePart, Rules};
-use crate::engine::{Has, Invoker, Needs, Step, Strategy};
+use crate::engine::{Has, Needs, Step, Strategy};
 use crate::errors::TimeoutScope;
 use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::Hook;
@@ -75,7 +75,8 @@ impl Strategy for Timeout {
     const NAME: &'static str = "timeout";
     const APPLIES_WHEN_JOINED: bool = true;
     type Options = TimeoutOptions;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
 
     fn uses(_: &Self::Options, part: CodePart) -> bool {
         matches!(part, CodePart::Hook(Hook::Timeout))
@@ -105,7 +106,8 @@ impl Strategy for AttemptTimeout {
     const NAME: &'static str = "attempt_timeout";
     const APPLIES_WHEN_JOINED: bool = true;
     type Options = Duration;
-    type Step<Set: Has<Self>, Inv: Invoker, Inner: Step<Set, Inv>> = TimeoutStep<Self, Inner>;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
 
     fn uses(_: &Self::Options, part: CodePart) -> bool {
         matches!(part, CodePart::Hook(Hook::Timeout))

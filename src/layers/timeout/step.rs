@@ -1,28 +1,20 @@
 use std::any::Any;
 use std::convert::Infallible;
 use std::marker::PhantomData;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pin_project_lite::pin_project;
-
 use super::Limit;
-use crate::engine::{
-    Cancel, Deadline, Expiry, Has, Invoker, OutcomeOf, Plan, Protocol, StallLimit, Step,
-    StepContext,
-};
+use crate::engine::{Cancel, Deadline, Expiry, Has, Plan, StallLimit, Step, StepContext};
+use crate::errors::outcome::Outcome;
 use crate::errors::{BoxError, PolicyError, TimeoutScope};
 use crate::telemetry::OperationId;
 
-pin_project! {
-    /// `S` says which of a policy's two timeouts this is.
-    pub struct TimeoutStep<S, Inner> {
-        #[pin]
-        inner: Inner,
-        deadline: Deadline,
-        strategy: PhantomData<fn() -> S>,
-    }
+/// `S` says which of a policy's two timeouts this is.
+pub struct TimeoutStep<S, Inner> {
+    inner: Inner,
+    deadline: Deadline,
+    strategy: PhantomData<fn() -> S>,
 }
 
 impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
@@ -32,25 +24,19 @@ impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
     }
 }
 
-impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
-    for TimeoutStep<S, Inner>
-{
-    fn poll(
-        mut self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-        cx: &mut Context<'_>,
-    ) -> Poll<OutcomeOf<Inv>> {
-        let this = self.as_mut().project();
+impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner> {
+    fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Self { deadline, inner, .. } = self;
         let options = call.strategy::<S>().map(S::options);
-        if this.deadline.is_none() {
+        if deadline.is_none() {
             if let Some(options) = options {
-                *this.deadline = Deadline::after(call.now(), options.timeout);
+                *deadline = Deadline::after(call.now(), options.timeout);
             }
             if S::SCOPE == TimeoutScope::Total {
-                *this.deadline = call.protocol.deadline().min(*this.deadline);
+                *deadline = call.facts.deadline.min(*deadline);
             }
         }
-        let (own, outer) = (*this.deadline, call.lane.deadline);
+        let (own, outer) = (*deadline, call.lane.deadline);
         if own.is_before(outer) {
             call.lane.deadline = own;
         }
@@ -59,7 +45,7 @@ impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         }
 
         // The call comes first: an answer that is there is better than a timeout.
-        let polled = this.inner.poll(call, cx);
+        let polled = inner.poll(call, cx);
         if own.is_none() {
             return polled;
         }
@@ -67,14 +53,14 @@ impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
         let Poll::Ready(outcome) = polled else {
             return call.poll_until(own.at()).map(|()| self.fire(call));
         };
-        *this.deadline = Deadline::NONE;
+        *deadline = Deadline::NONE;
         if let Some(options) = options
             && S::SCOPE == TimeoutScope::Total
-            && call.streams(&outcome)
+            && call.request.streams(&outcome)
         {
             if options.include_body {
-                follow_body::<S, Set, Inv>(own, call);
-            } else if call.content_length(&outcome).is_some() {
+                follow_body::<S, Set>(own, call);
+            } else if call.request.content_length(&outcome).is_some() {
                 // Only a stream of unknown length, such as one of events, has reason to be silent.
                 call.limit_stalls(StallLimit { limit: options.timeout, time_out: stalled::<Set> });
             }
@@ -83,22 +69,19 @@ impl<S: Limit, Set: Has<S>, Inv: Invoker, Inner: Step<Set, Inv>> Step<Set, Inv>
     }
 
     #[cold]
-    fn cancel(self: Pin<&mut Self>, call: &mut StepContext<'_, Set, Inv>, why: Cancel) -> Cancel {
-        let this = self.project();
-        *this.deadline = Deadline::NONE;
-        this.inner.cancel(call, why)
+    fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
+        let Self { deadline, inner, .. } = self;
+        *deadline = Deadline::NONE;
+        inner.cancel(call, why)
     }
 }
 
 impl<S: Limit, Inner> TimeoutStep<S, Inner> {
     #[cold]
     #[inline(never)]
-    fn fire<Set: Has<S>, Inv: Invoker>(
-        self: Pin<&mut Self>,
-        call: &mut StepContext<'_, Set, Inv>,
-    ) -> OutcomeOf<Inv>
+    fn fire<Set: Has<S>>(&mut self, call: &mut StepContext<'_, Set>) -> Outcome
     where
-        Inner: Step<Set, Inv>,
+        Inner: Step<Set>,
     {
         let why = call.reason(self.deadline);
         call.time_out(self.deadline.budget(), S::SCOPE, |call| self.cancel(call, why))
@@ -107,10 +90,7 @@ impl<S: Limit, Inner> TimeoutStep<S, Inner> {
 
 /// Sends the timeout along with the response's body.
 #[inline(never)]
-fn follow_body<S: Limit, Set: Has<S>, Inv: Invoker>(
-    deadline: Deadline,
-    call: &mut StepContext<'_, Set, Inv>,
-) {
+fn follow_body<S: Limit, Set: Has<S>>(deadline: Deadline, call: &mut StepContext<'_, Set>) {
     let (limit, scope) = (deadline.budget(), S::SCOPE);
     let (plan, operation, origin) =
         (call.shared_plan.clone(), call.operation.clone(), call.origin());

@@ -156,7 +156,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
         call.extras.as_mut()?.quota_headers.take()
     }
 
-    fn request_headers(call: &HttpCall<Req, Res>) -> Option<&HeaderMap> {
+    fn kept_headers(call: &HttpCall<Req, Res>) -> Option<&HeaderMap> {
         call.head.as_ref().map(|head| Req::view(head).headers)
     }
 

@@ -53,7 +53,6 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     /// Whether the body is known to be longer than a socket's buffer.
     #[cfg_attr(not(any(feature = "hyper", feature = "reqwest")), expect(dead_code))]
     pub(super) has_long_body: bool,
-    #[cfg(feature = "cache")]
     pub(super) for_cache: super::caching::Facts,
 
     pub(super) response: PhantomData<fn() -> Res>,
@@ -67,7 +66,6 @@ pub(super) struct Extras {
     /// Only a client's request whose method is not idempotent is watched for redirects.
     pub(super) redirected: Option<RedirectFlag>,
     /// The caches of other policies that a write under `by_route` has to invalidate.
-    #[cfg(feature = "cache")]
     pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,
 }
 
@@ -122,7 +120,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     const IS_OPAQUE: bool = false;
     type Reply = Res;
     type Output = Res::Output;
-    #[cfg(feature = "cache")]
     type Caching = super::caching::HttpCaching;
 
     #[inline]
@@ -228,7 +225,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
             return;
         }
         // What is kept for others must not tell of this caller's quota.
-        #[cfg(feature = "cache")]
         let output = if self.for_cache.is_for_others { None } else { output };
         if let Some(output) = output {
             let (status, own) = (Res::status(output), Res::headers_mut(output));

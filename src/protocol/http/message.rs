@@ -5,7 +5,6 @@ use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Request, Response, StatusCode};
 use http_body::Body;
-#[cfg(feature = "cache")]
 use http_body_util::{BodyExt, Full};
 
 use super::ResponseBody;
@@ -13,7 +12,6 @@ use super::observer::BodyObserver;
 use super::payload::Payload;
 use super::replay_buffer::Allowance;
 use super::view::{Destination, RequestView};
-#[cfg(feature = "cache")]
 use crate::engine::caching::{BoxBody, Url};
 use crate::engine::rules::OwnResponse;
 use crate::errors::BoxError;
@@ -44,25 +42,20 @@ pub trait HttpRequest: Sized + Send + 'static {
     fn authority(head: &Self::Head) -> Option<(&str, &str)>;
     fn set_destination(head: &mut Self::Head, endpoint: Endpoint);
     fn headers_mut(head: &mut Self::Head) -> &mut HeaderMap;
-    #[cfg(feature = "cache")]
     fn method(&self) -> &http::Method;
-    #[cfg(feature = "cache")]
     fn has_body(&self) -> bool;
-    #[cfg(feature = "cache")]
     fn url(head: &Self::Head) -> Url<'_>;
 
-    #[cfg(feature = "cache")]
     fn timeout(_head: &Self::Head) -> Option<std::time::Duration> {
         None
     }
 
-    #[cfg(feature = "cache")]
     fn extensions_of(_head: &mut Self::Head) -> Option<&mut Extensions> {
         None
     }
 
     /// The URL for a response to tell.
-    #[cfg(all(feature = "cache", feature = "reqwest"))]
+    #[cfg(feature = "reqwest")]
     fn reqwest_url(_head: &Self::Head) -> Option<&reqwest::Url> {
         None
     }
@@ -134,25 +127,21 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
         &mut head.headers
     }
 
-    #[cfg(feature = "cache")]
     #[inline]
     fn method(&self) -> &http::Method {
         self.method()
     }
 
-    #[cfg(feature = "cache")]
     #[inline]
     fn has_body(&self) -> bool {
         !self.body().is_end_stream() && self.body().size_hint().exact() != Some(0)
     }
 
-    #[cfg(feature = "cache")]
     #[inline]
     fn url(head: &Parts) -> Url<'_> {
         (&head.uri).into()
     }
 
-    #[cfg(feature = "cache")]
     fn extensions_of(head: &mut Parts) -> Option<&mut Extensions> {
         Some(&mut head.extensions)
     }
@@ -207,14 +196,11 @@ pub trait HttpResponse: Sized + Send + 'static {
     }
 
     /// Its version, its extensions, and the URL that it came from if it tells that.
-    #[cfg(feature = "cache")]
     fn provenance(output: &Self::Output) -> (http::Version, &Extensions, Option<Url<'_>>);
 
     /// Makes a kept response the answer to the request with this head.
-    #[cfg(feature = "cache")]
     fn replay<Req: HttpRequest>(response: Response<Bytes>, head: &Req::Head) -> Self::Output;
 
-    #[cfg(feature = "cache")]
     fn map_body(output: Self::Output, change: impl FnOnce(BoxBody) -> BoxBody) -> Self::Output;
 }
 
@@ -272,18 +258,15 @@ where
         }
     }
 
-    #[cfg(feature = "cache")]
     fn provenance(output: &Self::Output) -> (http::Version, &Extensions, Option<Url<'_>>) {
         (output.version(), output.extensions(), None)
     }
 
-    #[cfg(feature = "cache")]
     #[inline]
     fn replay<Req: HttpRequest>(response: Response<Bytes>, _: &Req::Head) -> Self::Output {
         response.map(|bytes| ResponseBody::own(Full::new(bytes).map_err(Into::into).boxed_unsync()))
     }
 
-    #[cfg(feature = "cache")]
     fn map_body(output: Self::Output, change: impl FnOnce(BoxBody) -> BoxBody) -> Self::Output {
         output.map(|body| ResponseBody::own(change(body.boxed_unsync())))
     }

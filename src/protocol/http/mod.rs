@@ -2,7 +2,6 @@
 
 mod address;
 mod body;
-#[cfg(feature = "cache")]
 mod caching;
 mod call;
 mod caller;
@@ -23,7 +22,6 @@ mod view;
 pub use body::ResponseBody;
 pub use call::HttpCall;
 pub use message::{HttpRequest, HttpResponse};
-#[cfg(feature = "cache")]
 pub use propagate::states_terms;
 
 #[cfg(feature = "reqwest")]

@@ -15,11 +15,9 @@ const ENVOYS_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-
 const PRIORITY: HeaderName = HeaderName::from_static("x-request-priority");
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
-#[cfg(feature = "cache")]
 pub const DEADLINES: [HeaderName; 2] = [TIMEOUT, ENVOYS_TIMEOUT];
 
 /// Whether a header states the terms of one call, and so differs between calls that ask the same.
-#[cfg(feature = "cache")]
 pub fn states_terms(name: &HeaderName) -> bool {
     DEADLINES.contains(name) || *name == PRIORITY
 }

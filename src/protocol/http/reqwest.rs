@@ -10,7 +10,6 @@ use super::payload::Payload;
 use super::replay_buffer::Allowance;
 use super::view::{Destination, RequestView};
 use super::{HttpRequest, HttpResponse, ResponseBody};
-#[cfg(feature = "cache")]
 use crate::engine::caching::{BoxBody, Url};
 use crate::engine::rules::OwnResponse;
 use crate::options::Endpoint;
@@ -80,27 +79,22 @@ impl HttpRequest for Request {
         head.headers_mut()
     }
 
-    #[cfg(feature = "cache")]
     fn method(&self) -> &http::Method {
         self.method()
     }
 
-    #[cfg(feature = "cache")]
     fn has_body(&self) -> bool {
         self.body().is_some_and(|body| body.as_bytes().is_none_or(|bytes| !bytes.is_empty()))
     }
 
-    #[cfg(feature = "cache")]
     fn url(head: &Self) -> Url<'_> {
         parts_of(head.url())
     }
 
-    #[cfg(feature = "cache")]
     fn timeout(head: &Self) -> Option<std::time::Duration> {
         head.timeout().copied()
     }
 
-    #[cfg(feature = "cache")]
     fn reqwest_url(head: &Self) -> Option<&reqwest::Url> {
         Some(head.url())
     }
@@ -162,12 +156,10 @@ impl HttpResponse for Response {
         }));
     }
 
-    #[cfg(feature = "cache")]
     fn provenance(output: &Self) -> (http::Version, &Extensions, Option<Url<'_>>) {
         (output.version(), output.extensions(), Some(parts_of(output.url())))
     }
 
-    #[cfg(feature = "cache")]
     fn replay<Req: HttpRequest>(
         mut response: http::Response<bytes::Bytes>,
         head: &Req::Head,
@@ -178,7 +170,6 @@ impl HttpResponse for Response {
         response.into()
     }
 
-    #[cfg(feature = "cache")]
     fn map_body(output: Self, change: impl FnOnce(BoxBody) -> BoxBody) -> Self {
         with_body(output, |body| {
             let boxed = BoxBody::new(ResponseBody::new(body));
@@ -200,7 +191,6 @@ fn holding(url: &reqwest::Url) -> Extensions {
     carrier.extensions_mut().map(std::mem::take).unwrap_or_default()
 }
 
-#[cfg(feature = "cache")]
 fn parts_of(url: &reqwest::Url) -> Url<'_> {
     Url { scheme: url.scheme(), authority: url.authority(), path: url.path(), query: url.query() }
 }

@@ -32,7 +32,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
     #[inline(always)]
     fn open(request: Req, rules: &Rules, facts: LayerFacts) -> Self {
         let has_long_body = request.body_length() > SOCKET_BUFFER;
-        #[cfg(feature = "cache")]
         let for_cache = super::caching::Facts::of(&request, &facts);
         let (head, body) = request.split();
         let view = Req::view(&head);
@@ -57,7 +56,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         let may_go_again = rules.needs.replay && repeat >= least;
         let may_be_redirected = !is_route && !is_grpc && !view.method.is_idempotent();
         let extras = may_be_redirected.then(|| Extras::watching(RedirectFlag::default()));
-        #[cfg(feature = "cache")]
         let extras = match facts.route_caches {
             None => extras,
             route_caches => Some(Box::new(Extras { route_caches, ..*extras.unwrap_or_default() })),
@@ -85,7 +83,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             extras,
             charge: facts.marks.charge,
             has_long_body,
-            #[cfg(feature = "cache")]
             for_cache,
 
             response: PhantomData,
@@ -116,7 +113,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         }
         if let Some(endpoint) = attempt.endpoint {
             address::send_to::<Req>(endpoint, &mut head);
-            #[cfg(feature = "cache")]
             self.for_cache.note_endpoint();
         }
         Req::join(head, body)

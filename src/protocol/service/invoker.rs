@@ -7,12 +7,10 @@ use tower_service::Service;
 
 use super::clients::Clients;
 use super::mode::Delivery;
+use crate::engine::Typed;
+use crate::engine::caching::Fork;
 use crate::engine::{Attempt, Background, Invoker, Launch};
-#[cfg(feature = "cache")]
-use crate::engine::{
-    Stack, StepContext,
-    detached::{Detached, Portable, Sequel},
-};
+use crate::errors::sealed::AnyThread;
 use crate::errors::{BoxError, Unwrapped};
 use crate::options::Endpoint;
 use crate::protocol::Replay;
@@ -63,6 +61,7 @@ where
     type Protocol = Proto;
     type Error = S::Error;
     type Future = WatchRedirects<S::Future>;
+    type Thread = AnyThread;
 
     fn unwrap_nested(error: &S::Error) -> Unwrapped<'_> {
         OnGiveUp::unwrap_nested(error)
@@ -105,12 +104,9 @@ where
         polled
     }
 
-    #[cfg(feature = "cache")]
-    fn detach<Set: Stack, Then: Sequel>(
-        call: &mut StepContext<'_, Set, Self>,
-        sequel: Then,
-    ) -> Result<Detached<Self>, Then> {
-        Detached::start(call, sequel)
+    fn fork(&self, request: impl FnOnce() -> Proto) -> Option<Box<dyn Fork>> {
+        let copy = Self::new(self.service.clone(), self.own.as_ref().map(|own| &own.clients));
+        Some(Box::new(Box::pin(Typed::new(copy, request()))))
     }
 
     #[inline(always)]
@@ -119,7 +115,7 @@ where
         replay: &mut Proto,
         mut attempt: Attempt,
         background: Option<Background>,
-    ) -> Launch<Self> {
+    ) -> Launch<Self::Future> {
         let endpoint = attempt.endpoint;
         // An endpoint's own service knows its address, so the request keeps the name.
         if let (Some(endpoint), Some(_)) = (&mut attempt.endpoint, &self.own) {
@@ -135,19 +131,6 @@ where
         let mut ready = std::mem::replace(service, fresh);
         let attempt = async move { WatchRedirects::new(ready.call(request), flag).await };
         Launch::Away(background.spawn(attempt))
-    }
-}
-
-#[cfg(feature = "cache")]
-impl<S, Proto, OnGiveUp> Portable for ServiceInvoker<S, Proto, OnGiveUp>
-where
-    Self: Invoker<Protocol = Proto, Future: Send, Error: Send>,
-    S: Clone + Send,
-    Proto: Replay,
-    OnGiveUp: 'static,
-{
-    fn fork(&self) -> Self {
-        Self::new(self.service.clone(), self.own.as_ref().map(|own| &own.clients))
     }
 }
 

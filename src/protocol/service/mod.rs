@@ -16,7 +16,6 @@ use mode::{Delivery, Traffic};
 use tower_service::Service;
 
 use super::{LayerFacts, Replay, ServiceId};
-#[cfg(feature = "cache")]
 use crate::engine::caching::RouteCaches;
 use crate::engine::classify;
 use crate::engine::{CallFuture, Invoker, PlanGuard, Protocol, Stack};
@@ -44,7 +43,6 @@ pub trait Source: Clone {
     }
 
     /// The caches of the file's `routes`, if those decide here and this request is a write.
-    #[cfg(feature = "cache")]
     #[inline]
     fn route_caches<Proto: Replay>(&self, _request: &Proto::Request) -> Option<Box<RouteCaches>> {
         None
@@ -176,7 +174,6 @@ where
             has_own_clients: self.clients.is_some(),
             service: self.id,
             is_bare_client: is_bare_client::<S>(),
-            #[cfg(feature = "cache")]
             route_caches: None,
             marks: self.source.marks(),
         };
@@ -208,7 +205,6 @@ pub fn run<Src: Source, Inv: Invoker<Protocol: Replay>>(
     invoker: Inv,
 ) -> CallFuture<Src::Stack, Inv> {
     let (plan, named) = source.load(choice.or_else(|| source.choose::<Inv::Protocol>(&request)));
-    #[cfg(feature = "cache")]
     let facts =
         LayerFacts { route_caches: source.route_caches::<Inv::Protocol>(&request), ..facts };
     let replay = Inv::Protocol::open(request, &plan.rules, facts);

@@ -1,11 +1,11 @@
 //! Ejects endpoints and brings them back, on results and on an operator's orders.
 
 use super::{Change, Lease, Pool};
-use crate::engine::EndpointId;
 use crate::errors::verdict::Health;
 pub use crate::layers::circuit::Order;
 use crate::layers::circuit::Ticket;
 use crate::layers::endpoints::estimate::Sample;
+use crate::layers::endpoints::tried::EndpointId;
 use crate::options::EndpointUrl;
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;

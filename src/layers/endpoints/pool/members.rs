@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use super::{Addresses, Change, Member, Pool, Source};
-use crate::engine::EndpointId;
 use crate::layers::circuit::Machine;
 use crate::layers::endpoints::EndpointsOptions;
 use crate::layers::endpoints::estimate::Estimate;
+use crate::layers::endpoints::tried::EndpointId;
 use crate::options::{Endpoint, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;

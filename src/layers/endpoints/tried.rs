@@ -7,15 +7,40 @@ use crate::util::time::Moment;
 /// An endpoint's place in its policy's list.
 pub type EndpointId = u16;
 
+/// Nearly every call has one attempt, and so needs no list.
+#[derive(Default)]
+pub struct Visits {
+    first: Option<EndpointId>,
+    all: Option<Box<Tried>>,
+}
+
+impl Visits {
+    #[inline]
+    pub fn add(&mut self, id: EndpointId) {
+        match self.first {
+            None => self.first = Some(id),
+            Some(_) => self.tried().add(id, Moment::default()),
+        }
+    }
+
+    /// `None` before the first attempt.
+    pub fn so_far(&mut self) -> Option<&Tried> {
+        self.first.is_some().then(|| &*self.tried())
+    }
+
+    #[cold]
+    pub fn tried(&mut self) -> &mut Tried {
+        let tried = self.all.get_or_insert_default();
+        self.first.into_iter().for_each(|id| tried.add(id, Moment::default()));
+        tried
+    }
+}
+
 /// It is made only for a call with a fault or a second attempt.
 #[derive(Default)]
 pub struct Tried {
     /// Each with the end of the wait that it has asked for.
     visits: SmallVec<[(EndpointId, Moment); 4]>,
-    /// Whether the next attempt may go ahead when the retry budget is spent.
-    pub skips_budget: bool,
-    /// Whether the last one did, and so has nothing to get back.
-    pub is_unpaid: bool,
 }
 
 impl Tried {

@@ -1,0 +1,125 @@
+//! Drives one call's steps from the first poll to the last. It knows none of the user's types.
+
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::task::{Context, Poll, ready};
+
+use tracing::Span;
+
+use super::ending::{conclude, report_outwards};
+use super::nesting::{self, Ended};
+use super::{AnyRequest, CallState, Cancel, History, PlanGuard, Stack, Step};
+use crate::errors::PolicyError;
+use crate::errors::outcome::Outcome;
+use crate::errors::sealed::Sealed;
+use crate::telemetry::{Cause, Ending, OperationId};
+use crate::util::time::Alarm;
+
+/// With `Ok`, the request has its output.
+pub type CallResult = Result<(), PolicyError<Sealed>>;
+
+pub struct Call<Set: Stack> {
+    /// Steps that are unpolled, ready or cancelled hold nothing, so there is nothing to drop.
+    steps: ManuallyDrop<Set::Steps>,
+    state: CallState<Set>,
+    alarm: Alarm,
+    span: Option<Box<Span>>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Unpolled,
+    Running,
+    /// The steps are as good as new, so to poll them again would be to make the call again.
+    Finished,
+}
+
+impl<Set: Stack> Call<Set> {
+    #[inline(always)]
+    pub fn new(plan: PlanGuard<Set>, operation: OperationId) -> Self {
+        if plan.rules.undefined {
+            plan.rules.warn_undefined();
+        }
+        Self {
+            span: plan.rules.reporter(&operation).span(),
+            steps: ManuallyDrop::default(),
+            state: CallState::new(plan, operation),
+            alarm: Alarm::default(),
+            stage: Stage::Unpolled,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.stage == Stage::Running
+    }
+
+    pub fn history(&self) -> &History {
+        &self.state.history
+    }
+
+    pub fn poll(&mut self, request: &mut dyn AnyRequest, cx: &mut Context<'_>) -> Poll<CallResult> {
+        let span = self.span.as_deref();
+        let _entered = span.map(Span::enter);
+        let mut call = self.state.lend(request);
+        match self.stage {
+            Stage::Unpolled => {
+                (self.stage, call.is_first_poll) = (Stage::Running, true);
+                call.start_clock();
+            }
+            Stage::Running => {}
+            Stage::Finished => return Poll::Pending,
+        }
+
+        let outcome = loop {
+            if let Poll::Ready(outcome) = self.steps.poll(&mut call, cx) {
+                break outcome;
+            }
+            ready!(call.poll_timer(&mut self.alarm, cx));
+        };
+        self.stage = Stage::Finished;
+        self.alarm.clear();
+
+        let (result, ending) = match outcome {
+            Outcome::Success => {
+                report_outwards(Some(Ended::Answered), &call);
+                (Ok(()), Ending::Success)
+            }
+            other => conclude(other, &mut call),
+        };
+        call.reporter().ended(span, ending, || (call.history.started, call.now()));
+        if result.is_ok() {
+            call.attach_guards();
+            if call.history.attempts > 1 {
+                call.request.note_attempts(call.history.attempts);
+            }
+        }
+        Poll::Ready(result)
+    }
+
+    /// Cancels the steps of a call that is dropped while it [runs](Self::is_running).
+    #[cold]
+    pub fn abandon(&mut self, request: &mut dyn AnyRequest) {
+        let span = self.span.as_deref();
+        let _entered = span.map(Span::enter);
+        let mut call = self.state.lend(request);
+        let started = call.history.started;
+        let why = nesting::cancel_reason().unwrap_or(Cancel::Neutral);
+        let why = why.after_running(call.now().since(started));
+        let mut cancel = || self.steps.cancel(&mut call, why);
+        // If the attempt panics as it is dropped, the steps around it still hold their slots.
+        let (why, panic) = match catch_unwind(AssertUnwindSafe(&mut cancel)) {
+            Ok(why) => (why, None),
+            Err(panic) => (cancel(), Some(panic)),
+        };
+        if why.blames() {
+            call.reporter().attempt_failed(|| Cause::CUT_OFF);
+        }
+        self.alarm.clear();
+        report_outwards(None, &call);
+        call.reporter().ended(span, Ending::Cancelled, || (started, call.now()));
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+    }
+}

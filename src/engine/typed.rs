@@ -1,0 +1,310 @@
+//! The half of a call that knows the user's types.
+//!
+//! This and [`CallFuture`](super::CallFuture) are all that is compiled again for each closure and
+//! each service, so they only hold values and pass calls on.
+
+use std::any::{TypeId, type_name};
+use std::hash::Hasher;
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::HeaderMap;
+use http::request::Parts;
+use pin_project_lite::pin_project;
+
+use super::caching::Caching;
+use super::nesting::Entered;
+use super::request::{AnyRequest, Facts, Returned, Types};
+use super::result::Judge;
+use super::rules::Rules;
+use super::{
+    Attempt, Background, BackgroundAttempt, CachingOf, Guards, Invoker, Launch, OutputOf, Protocol,
+    ReplyOf, Review, Unidentified, classify,
+};
+use crate::errors::outcome::Outcome;
+use crate::errors::sealed::{Seal, Sealed};
+use crate::errors::verdict::Verdict;
+use crate::errors::{self, BoxError, FaultView, Unwrapped};
+use crate::options::{Charge, Endpoint, Per};
+use crate::util::time::{Moment, ThreadClock};
+
+pin_project! {
+    #[project = Projected]
+    pub struct Typed<Inv: Invoker> {
+        invoker: Inv,
+        pub(super) protocol: Inv::Protocol,
+        // A running attempt needs no allocation, unless it is a hedge beside another.
+        #[pin]
+        running: Option<Inv::Future>,
+        running_number: u32,
+        beside: Vec<(u32, Pin<Box<Inv::Future>>)>,
+    }
+}
+
+impl<Inv: Invoker> Typed<Inv> {
+    #[inline]
+    pub fn new(invoker: Inv, protocol: Inv::Protocol) -> Self {
+        Self { invoker, protocol, running: None, running_number: 0, beside: Vec::new() }
+    }
+
+    #[inline]
+    pub(super) fn lend(self: Pin<&mut Self>) -> Lent<'_, Inv> {
+        let Projected { invoker, protocol, running, running_number, beside } = self.project();
+        Lent { invoker, protocol, running, running_number, beside, output: None }
+    }
+}
+
+/// A [`Typed`] for the length of one poll. An output never outlasts the poll that made it, so the
+/// call's future needs no room for one.
+pub(super) struct Lent<'a, Inv: Invoker> {
+    pub invoker: &'a mut Inv,
+    pub protocol: &'a mut Inv::Protocol,
+    running: Pin<&'a mut Option<Inv::Future>>,
+    running_number: &'a mut u32,
+    beside: &'a mut Vec<(u32, Pin<Box<Inv::Future>>)>,
+    pub output: Option<OutputOf<Inv>>,
+}
+
+impl<Inv: Invoker> Lent<'_, Inv> {
+    pub fn output_in<'o>(&'o self, outcome: &'o Outcome) -> Option<&'o OutputOf<Inv>> {
+        match outcome {
+            Outcome::Failed(failure) => failure.value.as_ref().map(Sealed::get),
+            _ => self.output.as_ref(),
+        }
+    }
+
+    fn future(&mut self, number: u32) -> Option<Pin<&mut Inv::Future>> {
+        match self.beside.iter_mut().find(|(of, _)| *of == number) {
+            Some((_, future)) => Some(future.as_mut()),
+            None => self.running.as_mut().as_pin_mut(),
+        }
+    }
+
+    #[cold]
+    fn seal_error(&self, error: Inv::Error) -> Sealed {
+        if let Some(open) = self.invoker.error_opener() {
+            errors::introduce(open);
+        }
+        Inv::Thread::seal(error)
+    }
+}
+
+impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
+    fn facts(&self) -> Facts {
+        let Self { invoker, protocol, .. } = self;
+        Facts {
+            deadline: protocol.deadline(),
+            priority: protocol.priority(),
+            repeat: protocol.repeat(),
+            overlap: protocol.overlap(),
+            effect: protocol.effect(),
+            side: protocol.side(),
+            attempts: Inv::ATTEMPTS,
+            is_opaque: Inv::Protocol::IS_OPAQUE,
+            is_closure: invoker.error_opener().is_some(),
+            is_grpc: protocol.is_grpc(),
+            is_transaction: protocol.is_transaction(),
+            is_joined: invoker.is_joined(),
+            is_cacheable: CachingOf::<Inv>::APPLIES,
+            has_driver_error: classify::is_driver_error::<Inv::Error>(),
+            has_endpoints: Inv::HAS_ENDPOINTS,
+            has_fallback: invoker.has_fallback(),
+            has_head: protocol.has_head(),
+            faults_are_errors: protocol.faults_are_errors(),
+            sees_commit: Inv::SEES_COMMIT,
+            detaches: Inv::DETACHES,
+            blocks: Inv::BLOCKS,
+        }
+    }
+
+    fn types(&self) -> Types {
+        Types {
+            reply_name: type_name::<ReplyOf<Inv>>(),
+            error_name: type_name::<Inv::Error>(),
+            error: TypeId::of::<Inv::Error>(),
+            adopts: Inv::Protocol::adopts,
+        }
+    }
+
+    fn clock(&self) -> Option<&ThreadClock> {
+        self.invoker.clock()
+    }
+
+    fn charge(&self) -> Charge {
+        self.protocol.charge()
+    }
+
+    fn host(&self) -> Option<&str> {
+        self.protocol.host()
+    }
+
+    fn identify(&self, per: &Per, rules: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
+        self.protocol.identify(per, rules, key)
+    }
+
+    fn head(&self) -> Option<Parts> {
+        self.protocol.head()
+    }
+
+    fn request_headers(&mut self) -> Option<&mut HeaderMap> {
+        self.protocol.request_headers()
+    }
+
+    fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {
+        self.protocol.rewind(overlap)
+    }
+
+    fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError> {
+        self.invoker.aim(endpoint)
+    }
+
+    fn poll_ready(
+        &mut self,
+        to: Option<&Endpoint>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Sealed>> {
+        self.invoker.poll_ready(to, cx).map_err(|error| self.seal_error(error))
+    }
+
+    fn withdraw(&mut self) {
+        self.invoker.withdraw();
+    }
+
+    fn launch(&mut self, attempt: Attempt, background: Option<Background>) -> Launch<()> {
+        let number = attempt.number;
+        match self.invoker.launch(self.protocol, attempt, background) {
+            Launch::Here(future) if self.running.is_none() => {
+                self.running.set(Some(future));
+                *self.running_number = number;
+            }
+            Launch::Here(future) => self.beside.push((number, Box::pin(future))),
+            Launch::Away(away) => return Launch::Away(away),
+        }
+        Launch::Here(())
+    }
+
+    fn poll_attempt(
+        &mut self,
+        away: Option<&mut BackgroundAttempt>,
+        scope: Entered<'_>,
+        judge: &Judge<'_>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Returned> {
+        let result = ready!(match away {
+            Some(away) => away.poll(cx).map(Sealed::open),
+            None => self.future(judge.number).map_or(Poll::Pending, |future| future.poll(cx)),
+        });
+        drop(scope);
+        self.drop_attempt(judge.number);
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(error) => return Poll::Ready(Returned::Error(self.seal_error(error))),
+        };
+        judge.note_operation(|| self.protocol.proves_operation(&reply));
+        let built_in = self.protocol.classify(&reply, judge.number, judge.rules);
+        let verdict = judge.value(&reply, type_name::<ReplyOf<Inv>>(), built_in);
+        let output = Inv::Protocol::accept(reply);
+        Poll::Ready(match verdict {
+            Some(verdict) => Returned::Judged(Box::new((Inv::Thread::seal(output), verdict))),
+            None => {
+                self.output = Some(output);
+                Returned::Success
+            }
+        })
+    }
+
+    fn drop_attempt(&mut self, number: u32) {
+        match self.beside.iter().position(|(of, _)| *of == number) {
+            Some(index) => drop(self.beside.swap_remove(index)),
+            None if *self.running_number == number => self.running.set(None),
+            None => {}
+        }
+    }
+
+    fn unwrap_nested<'e>(&self, error: &'e Sealed) -> Unwrapped<'e> {
+        match self.invoker.error_opener() {
+            Some(open) => errors::unwrap_own(error.get(), open),
+            None => Inv::unwrap_nested(error.get()),
+        }
+    }
+
+    fn presume(&self) -> Option<Verdict> {
+        self.invoker.presume()
+    }
+
+    fn amend_built_in(&self, verdict: Verdict) -> Verdict {
+        self.invoker.amend(verdict)
+    }
+
+    fn amend(&self, verdict: Verdict, error: Option<&FaultView<'_>>) -> Verdict {
+        self.protocol.amend(verdict, error)
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.invoker.is_in_doubt()
+    }
+
+    fn waited_for_caller(&self) -> Duration {
+        self.protocol.waited_for_caller()
+    }
+
+    fn waited_for_connection(&self) -> Duration {
+        self.invoker.waited_for_connection()
+    }
+
+    fn review(&mut self, review: Review) {
+        self.invoker.review(review);
+    }
+
+    fn streams(&self, outcome: &Outcome) -> bool {
+        self.output_in(outcome).is_some_and(|output| self.protocol.streams(output))
+    }
+
+    fn content_length(&self, outcome: &Outcome) -> Option<u64> {
+        self.protocol.content_length(self.output_in(outcome)?)
+    }
+
+    fn headers<'o>(&'o self, outcome: &'o Outcome) -> Option<&'o HeaderMap> {
+        self.protocol.headers(self.output_in(outcome)?)
+    }
+
+    fn was_turned_away(&self) -> bool {
+        self.output.as_ref().is_some_and(|output| self.protocol.was_turned_away(output))
+    }
+
+    fn tell_caller(&mut self, outcome: Option<&mut Outcome>, headers: HeaderMap) {
+        let output = match outcome {
+            Some(Outcome::Success) => self.output.as_mut(),
+            Some(Outcome::Failed(failure)) => failure.value.as_mut().map(Sealed::get_mut),
+            _ => None,
+        };
+        self.protocol.tell_caller(output, headers);
+    }
+
+    fn set_output(&mut self, value: Sealed) {
+        self.output = match value.into_any().downcast() {
+            Ok(output) => Some(*output),
+            Err(other) => Inv::Protocol::adopt(other),
+        };
+    }
+
+    fn take_output(&mut self) -> Option<Sealed> {
+        self.output.take().map(Inv::Thread::seal)
+    }
+
+    fn attach(&mut self, guards: Guards, ran: Range<Moment>) {
+        self.protocol.attach(&mut self.output, guards, ran);
+    }
+
+    fn note_attempts(&mut self, count: u32) {
+        if let Some(output) = &mut self.output {
+            Inv::Protocol::note_attempts(output, count);
+        }
+    }
+
+    fn spent(&mut self) {
+        self.protocol.spent(self.output.as_mut());
+    }
+}

@@ -1,0 +1,165 @@
+//! Runs a fetch on a task of its own, so that it can outlive the caller who began it.
+//!
+//! Such a fetch serves others too, so it does not have that caller's deadline.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::thread;
+use std::time::Duration;
+
+use http::HeaderMap;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use super::fetch::Fetch;
+use super::flights::News;
+use crate::engine::caching::Fork;
+use crate::engine::{
+    CallState, Cancel, Deadline, Guards, History, Nesting, PlanGuard, Stack, Step, StepContext,
+};
+use crate::errors::outcome::Outcome;
+use crate::errors::sealed::Sealed;
+use crate::errors::verdict::Verdict;
+use crate::errors::{Fault, TimeoutScope};
+use crate::util::time::Alarm;
+
+/// How long a fetch goes on after its caller has left, if its policy has no timeout.
+pub const UNATTENDED: Duration = Duration::from_secs(30);
+
+/// The caller's end of a detached fetch. Dropping it lets the fetch finish.
+pub struct Detached(oneshot::Receiver<thread::Result<Returned>>);
+
+/// An outcome, with all that goes outwards beside it.
+struct Returned {
+    outcome: Outcome,
+    output: Option<Sealed>,
+    guards: Option<Guards>,
+    told: Option<HeaderMap>,
+    history: History,
+}
+
+impl Detached {
+    /// Takes over the call's request, and runs the `Inner` steps with it. Gives `fetch` back if
+    /// there is no runtime, or the call borrows something.
+    pub fn start<Set: Stack, Inner: Step<Set>>(
+        fetch: Box<Fetch>,
+        call: &mut StepContext<'_, Set>,
+    ) -> Result<Self, Box<Fetch>> {
+        let Ok(runtime) = Handle::try_current() else { return Err(fetch) };
+        let priority = call.priority();
+        let Some(mut fork) = call.request.fork(priority) else { return Err(fetch) };
+        let plan = PlanGuard::from_inner(call.shared_plan.clone());
+        let mut state = CallState::new(plan, call.operation.clone());
+        state.lend(&mut *fork.lend()).start_clock();
+        let (caller, returned) = oneshot::channel();
+        let task = Task {
+            steps: Inner::default(),
+            state,
+            fork,
+            alarm: Alarm::default(),
+            ends: Some((fetch, caller)),
+            unattended: Deadline::NONE,
+        };
+        let nesting =
+            Nesting::shared(priority, call.history.writes.get_or_insert_default().clone());
+        let mut task = Box::new(task);
+        runtime
+            .spawn(nesting.scope(std::future::poll_fn(move |cx| task.poll(cx))).in_current_span());
+        Ok(Self(returned))
+    }
+
+    /// Makes the fetch's outcome this call's own.
+    pub fn poll<Set: Stack>(
+        &mut self,
+        call: &mut StepContext<'_, Set>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome> {
+        let Ok(returned) = ready!(Pin::new(&mut self.0).poll(cx)) else {
+            // Its runtime has shut down.
+            return Poll::Ready(Outcome::failed(Fault::Shared, None, Verdict::fault().neutral()));
+        };
+        let Returned { mut outcome, output, guards, told, mut history } =
+            returned.unwrap_or_else(|panic| resume_unwind(panic));
+
+        history.started = call.history.started;
+        (*call.history, call.guards) = (history, guards);
+        if let Some(output) = output {
+            call.request.set_output(output);
+        }
+        call.tell_caller(Some(&mut outcome), told);
+        Poll::Ready(outcome)
+    }
+}
+
+struct Task<Set: Stack, Inner: Step<Set>> {
+    steps: Inner,
+    state: CallState<Set>,
+    fork: Box<dyn Fork>,
+    alarm: Alarm,
+    /// Both are there until the steps have finished.
+    ends: Option<(Box<Fetch>, oneshot::Sender<thread::Result<Returned>>)>,
+    /// When to give up, once the caller has left.
+    unattended: Deadline,
+}
+
+impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
+    /// A panic fails those who wait for the fetch, and goes on in its caller.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        catch_unwind(AssertUnwindSafe(|| self.poll_steps(cx))).unwrap_or_else(|panic| {
+            self.cancel();
+            if let Some((fetch, caller)) = self.ends.take() {
+                fetch.end(&News::failed());
+                _ = caller.send(Err(panic));
+            }
+            Poll::Ready(())
+        })
+    }
+
+    fn poll_steps(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { steps, state, fork, alarm, ends, unattended } = self;
+        let mut request = fork.lend();
+        let mut call = state.lend(&mut *request);
+        let outcome = loop {
+            if let Poll::Ready(outcome) = steps.poll(&mut call, cx) {
+                break outcome;
+            }
+            if call.rules().time_limit.is_none()
+                && ends.as_mut().is_some_and(|(_, caller)| caller.poll_closed(cx).is_ready())
+            {
+                *unattended = unattended.min(Deadline::after(call.now(), UNATTENDED));
+                if call.poll_until(unattended.at()).is_ready() {
+                    let why = call.reason(*unattended);
+                    break call
+                        .time_out(UNATTENDED, TimeoutScope::Total, |call| steps.cancel(call, why));
+                }
+            }
+            ready!(call.poll_timer(alarm, cx));
+        };
+        alarm.clear();
+        if let Some((fetch, caller)) = ends.take() {
+            let outcome = fetch.finish(outcome, &mut call);
+            _ = caller.send(Ok(Returned {
+                outcome,
+                output: call.request.take_output(),
+                guards: call.guards.take(),
+                told: call.request.take_told(),
+                history: std::mem::take(call.history),
+            }));
+        }
+        Poll::Ready(())
+    }
+
+    fn cancel(&mut self) {
+        self.steps.cancel(&mut self.state.lend(&mut *self.fork.lend()), Cancel::Neutral);
+    }
+}
+
+impl<Set: Stack, Inner: Step<Set>> Drop for Task<Set, Inner> {
+    fn drop(&mut self) {
+        if self.ends.is_some() {
+            self.cancel();
+        }
+    }
+}
