@@ -82,7 +82,7 @@ mod options;
 mod util;
 
 pub use config::{Config, ConfigError};
-pub use engine::rules::{Builder, IntoPredicate, NextAttempt, Resolve};
+pub use engine::rules::{Builder, IntoPredicate};
 pub use engine::{Attempt, Nesting};
 pub use errors::verdict::{Resend, Verdict};
 pub use errors::{AsError, BoxError, Fault, FaultView, GiveUp, Origin, PolicyError, TimeoutScope};
@@ -93,6 +93,8 @@ pub use frontend::policy_layer::{PolicyLayer, PolicyService};
 #[cfg(feature = "axum")]
 pub use frontend::render::{RenderLayer, Rendering};
 pub use layers::builder::PolicyBuilder;
+pub use layers::endpoints::Resolve;
+pub use layers::retry::NextAttempt;
 pub use layers::table::PolicyOptions;
 pub use options::{Cost, Endpoint, InvalidOption, ParseError, Plan, Priority};
 pub use protocol::service::Protected;

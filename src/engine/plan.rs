@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use super::{AnyRequest, Call, CallResult, Needs, Step};
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::options::{Check, Per};
 
 /// A policy's settings and state at one time. A call keeps the plan that it started with, and a
@@ -89,8 +89,9 @@ pub trait Strategy: Send + Sync + Sized + 'static {
         None
     }
 
-    /// Whether it ever runs this part of the user's code. A layer of its own refuses any other.
-    fn uses(_: &Self::Options, _: CodePart) -> bool {
+    /// Returns whether it ever runs what this method of the builder adds. A layer of its own
+    /// refuses any other.
+    fn uses(_: &Self::Options, _method: &str) -> bool {
         false
     }
 

@@ -54,16 +54,6 @@ macro_rules! setter {
 pub(super) use setter;
 
 impl PolicyBuilder {
-    /// Limits the time of a whole call.
-    pub fn timeout(self, limit: Duration) -> Self {
-        self.options(|options| options.timeout.get_or_insert_default().timeout = limit)
-    }
-
-    /// Limits the time of one attempt.
-    pub fn attempt_timeout(self, limit: Duration) -> Self {
-        self.options(|options| options.attempt_timeout = Some(limit))
-    }
-
     /// Says how much the policy's calls matter.
     pub fn priority(self, priority: Priority) -> Self {
         self.options(|options| options.priority = Some(priority))

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use crate::engine::rules::{Builder, CodePart, Rules};
+use crate::engine::rules::{Builder, Rules};
 use crate::engine::{AttemptAccounting, AttemptStep, Has, Plan, PlanGuard, Stack, Strategy};
 use crate::options::{Check, HttpOptions, InvalidOption, require};
 use crate::protocol::service::mode::{Auto, Http, modes};
 use crate::protocol::service::{Protected, Source};
 use crate::protocol::{ServiceId, UsePolicy};
-use crate::telemetry::{Hook, Identity, OperationId};
+use crate::telemetry::{Identity, OperationId};
 
 /// A single strategy as a layer. Use it through its aliases, such as
 /// [`RetryLayer`](super::RetryLayer).
@@ -64,7 +64,7 @@ impl<S: Strategy> StrategyLayer<S> {
         options: S::Options,
         define: impl FnOnce(LayerBuilder) -> LayerBuilder,
     ) -> Result<Self, InvalidOption> {
-        let Builder { options: LayerOptions { http }, code } =
+        let Builder { options: LayerOptions { http }, code, methods } =
             define(Builder::new(LayerOptions::default()));
         let cure = "a single layer has no store; use a named policy";
         require(!S::is_shared(&options), "shared", true, cure)?;
@@ -74,31 +74,17 @@ impl<S: Strategy> StrategyLayer<S> {
             cure: format!("{}, through the builder of `with_name`", invalid.cure),
             ..invalid
         })?;
-        for (method, part) in code.parts() {
+        for (method, layer) in methods {
             let cure = format_args!(
-                "a `{}` layer with these options would never run it; give it to {}",
-                S::NAME,
-                layer_for(part)
+                "a `{}` layer with these options would never run it; give it to {layer}",
+                S::NAME
             );
-            require(S::uses(&options, part), method, format_args!("…"), cure)?;
+            require(S::uses(&options, method), method, format_args!("…"), cure)?;
         }
         let mut rules = Rules::new(Arc::new(Identity::new(name, true)), code, http);
         let strategies = Alone(S::build(&options, None, &rules));
         rules.provide_for(strategies.0.needs());
         Ok(Self::of(Single(Arc::new(Plan { strategies, rules })), ServiceId::new()))
-    }
-}
-
-fn layer_for(part: CodePart) -> &'static str {
-    match part {
-        CodePart::RetryIf | CodePart::BeforeRetry | CodePart::Hook(Hook::Retry) => "a `RetryLayer`",
-        CodePart::BreakIf | CodePart::Hook(Hook::Break | Hook::HalfOpen | Hook::Reset) => {
-            "a `CircuitBreakerLayer`"
-        }
-        CodePart::Fallback | CodePart::Hook(Hook::Fallback) => "a `FallbackLayer`",
-        CodePart::Hook(Hook::Timeout) => "a `TimeoutLayer`",
-        CodePart::Resolver => "an `EndpointsLayer` with `resolve_every`",
-        CodePart::HealthCheck => "an `EndpointsLayer` with `ejection` enabled",
     }
 }
 

@@ -75,10 +75,6 @@ impl Hooks {
         self.0.push((hook, Arc::new(listener)));
     }
 
-    pub fn kinds(&self) -> impl Iterator<Item = Hook> {
-        self.0.iter().map(|(hook, _)| *hook)
-    }
-
     pub(super) fn run(&self, hook: Hook, event: &Event<'_>) {
         for (_, listener) in self.0.iter().filter(|(wanted, _)| *wanted == hook) {
             if catch_unwind(AssertUnwindSafe(|| listener(event))).is_err() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::{Code, IntoPredicate};
+use super::Code;
 use crate::errors;
 use crate::errors::verdict::Verdict;
 use crate::options::HttpOptions;
@@ -37,11 +37,13 @@ use crate::telemetry::{Event, Hook};
 pub struct Builder<O> {
     pub(crate) options: O,
     pub(crate) code: Code,
+    /// A single layer refuses those of these methods whose code it would never run.
+    pub(crate) methods: Vec<(&'static str, &'static str)>,
 }
 
 impl<O> Builder<O> {
     pub(crate) fn new(options: O) -> Self {
-        Self { options, code: Code::default() }
+        Self { options, code: Code::default(), methods: Vec::new() }
     }
 
     /// Changes how HTTP requests and responses are treated.
@@ -51,25 +53,6 @@ impl<O> Builder<O> {
     {
         let http = self.options.as_mut();
         *http = change(std::mem::take(http));
-        self
-    }
-
-    /// Retries only the faults that some predicate accepts. For a closure that covers statuses and
-    /// timeouts too. Under a layer, a status or a timeout that no predicate fits is still retried.
-    pub fn retry_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
-        self.code.retry_if.add(predicate);
-        self
-    }
-
-    /// Has the breaker ignore the faults for which every predicate that fits returns false.
-    pub fn break_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
-        self.code.break_if.add(predicate);
-        self
-    }
-
-    /// Skips the fallback for the faults for which every predicate that fits returns false.
-    pub fn fallback_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
-        self.code.fallback_if.add(predicate);
         self
     }
 
@@ -148,39 +131,20 @@ impl<O> Builder<O> {
         self
     }
 
-    /// Runs before the wait that leads to a retry.
-    pub fn on_retry(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::Retry, hook)
-    }
-
-    /// Runs when a circuit opens.
-    pub fn on_break(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::Break, hook)
-    }
-
-    /// Runs when a circuit admits its first probe after a break.
-    pub fn on_half_open(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::HalfOpen, hook)
-    }
-
-    /// Runs when a circuit closes.
-    pub fn on_reset(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::Reset, hook)
-    }
-
-    /// Runs when a call or an attempt runs out of time.
-    pub fn on_timeout(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::Timeout, hook)
-    }
-
-    /// Runs before a fallback does.
-    pub fn on_fallback(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.on(Hook::Fallback, hook)
-    }
-
-    fn on(mut self, when: Hook, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.code.hooks.add(when, hook);
+    /// Records that a strategy's method was called, and which `layer` would run what it has added.
+    pub(crate) fn called(mut self, method: &'static str, layer: &'static str) -> Self {
+        self.methods.push((method, layer));
         self
+    }
+
+    pub(crate) fn on(
+        mut self,
+        when: Hook,
+        layer: &'static str,
+        hook: impl Fn(&Event<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.code.hooks.add(when, hook);
+        self.called(when.method(), layer)
     }
 }
 

@@ -1,12 +1,9 @@
 //! What holds for a whole policy, whichever strategies it has.
 
-mod before_retry;
 mod budget;
 mod builder;
-mod discovery;
 mod fallbacks;
 mod hosts;
-mod parts;
 mod predicates;
 
 use std::any::Any;
@@ -14,13 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-pub use before_retry::{NextAttempt, Preparation};
 pub use budget::{Budget, BudgetOptions};
 pub use builder::Builder;
-pub use discovery::{HealthCheck, LookUp, Resolve};
 pub use fallbacks::{BoxFallback, FallbackFuture, OwnResponse};
 use http::{HeaderMap, StatusCode};
-pub use parts::CodePart;
 pub use predicates::IntoPredicate;
 
 use crate::engine::{Drain, Needs, Threads};
@@ -39,23 +33,42 @@ type FaultTest = Arc<dyn Fn(&dyn Any) -> Option<bool> + Send + Sync>;
 /// The part of a policy that a file cannot carry.
 #[derive(Clone, Default)]
 pub struct Code {
-    retry_if: Predicates,
-    break_if: Predicates,
-    fallback_if: Predicates,
+    /// An error that one of these accepts is a fault for all strategies, so the engine holds them.
+    pub retry_if: Predicates,
+    pub break_if: Predicates,
+    pub fallback_if: Predicates,
     classifiers: Vec<Classifier>,
     openers: Vec<Opener>,
     fault_tests: Vec<FaultTest>,
     value_classifiers: Vec<ValueClassifier>,
     pub head_classifiers: Vec<HeadClassifier>,
-    pub before_retry: Option<before_retry::Prepare>,
     pub fallbacks: Vec<BoxFallback>,
-    pub discovery: discovery::Discovery,
+    /// Code that only one strategy runs. That strategy finds it by its type.
+    by_type: Vec<(Arc<dyn Any + Send + Sync>, Inherit)>,
     hooks: Hooks,
 }
 
+/// Whether a policy that extends this one gets a piece of its code.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inherit {
+    Yes,
+    No,
+}
+
 impl Code {
-    /// Takes over what says which faults there are and what comes before a retry. The own
-    /// predicates of each kind replace the parent's, and the own classifiers come first.
+    /// Stores a strategy's code, in place of any of the same type.
+    pub fn set<T: Any + Send + Sync>(&mut self, code: T, inherit: Inherit) {
+        self.by_type.retain(|(known, _)| !known.is::<T>());
+        self.by_type.push((Arc::new(code), inherit));
+    }
+
+    /// Returns the policy's own code of this type, or else that of its nearest ancestor.
+    pub fn get<T: Any + Clone>(&self) -> Option<T> {
+        self.by_type.iter().find_map(|(code, _)| code.downcast_ref()).cloned()
+    }
+
+    /// Adds what a policy inherits from one that it extends. Its own predicates of each kind
+    /// replace the parent's, and its own classifiers come first.
     pub fn inherit(&mut self, parent: &Self) {
         self.retry_if.inherit(&parent.retry_if);
         self.break_if.inherit(&parent.break_if);
@@ -65,9 +78,8 @@ impl Code {
         self.fault_tests.extend_from_slice(&parent.fault_tests);
         self.value_classifiers.extend_from_slice(&parent.value_classifiers);
         self.head_classifiers.extend_from_slice(&parent.head_classifiers);
-        if self.before_retry.is_none() {
-            self.before_retry.clone_from(&parent.before_retry);
-        }
+        let inherited = parent.by_type.iter().filter(|(_, inherit)| *inherit == Inherit::Yes);
+        self.by_type.extend(inherited.cloned());
     }
 
     /// Whether a fallback may ask for the request's head after the request has been sent.

@@ -1,4 +1,5 @@
 mod admission;
+mod builder;
 mod circuit;
 mod control;
 mod inspect;
@@ -17,14 +18,14 @@ pub use step::{AttemptBreakerStep, CallBreakerStep};
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 pub use crate::layers::circuit::CircuitBreakerOptions;
 pub use crate::options::Counts;
 use crate::options::Per;
 use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
-use crate::telemetry::{Hook, counters};
+use crate::telemetry::counters;
 use crate::util::time::Moment;
 
 /// Stops calling a dependency that keeps failing, and tries it again after a break.
@@ -73,11 +74,8 @@ impl Strategy for Breaker {
     type CallState = ();
     type Step<Set: Has<Self>, Inner: Step<Set>> = CallBreakerStep<Inner>;
 
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(
-            part,
-            CodePart::BreakIf | CodePart::Hook(Hook::Break | Hook::HalfOpen | Hook::Reset)
-        )
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "break_if" | "on_break" | "on_half_open" | "on_reset")
     }
 
     fn per(options: &Self::Options) -> Option<&Per> {

@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::discovery::{HealthCheck, LookUp};
 use super::pool::Lease;
 use super::{Endpoints, Shared};
-use crate::engine::rules::{HealthCheck, LookUp};
 use crate::errors::redact::Redacted;
 use crate::errors::verdict::Health;
 use crate::options::{Endpoint, EndpointUrl};

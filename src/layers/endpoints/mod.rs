@@ -1,4 +1,5 @@
 mod background;
+mod discovery;
 mod estimate;
 mod finish;
 mod hosts;
@@ -17,6 +18,8 @@ use std::task::Waker;
 
 pub use background::BACKGROUND_TIMEOUT;
 use background::LookUps;
+use discovery::HealthCheck;
+pub use discovery::Resolve;
 pub use hosts::AllowedHosts;
 pub use inspect::EndpointStatus;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
@@ -28,7 +31,7 @@ pub use weighted_url::WeightedUrl;
 
 use self::tried::Visits;
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 use crate::util::time::Moment;
@@ -64,6 +67,7 @@ super::builder::setter!(endpoints: EndpointsOptions, "endpoints");
 pub struct Endpoints {
     shared: Arc<Shared>,
     look_ups: Option<Arc<LookUps>>,
+    health_check: Option<HealthCheck>,
     hosts: AllowedHosts,
 }
 
@@ -108,11 +112,11 @@ impl Strategy for Endpoints {
     type CallState = Visits;
     type Step<Set: Has<Self>, Inner: Step<Set>> = EndpointsStep<Inner>;
 
-    fn uses(options: &Self::Options, part: CodePart) -> bool {
-        match part {
-            CodePart::BreakIf => true,
-            CodePart::Resolver => options.resolve_every.is_some(),
-            CodePart::HealthCheck => options.ejection.enabled,
+    fn uses(options: &Self::Options, method: &str) -> bool {
+        match method {
+            "break_if" => true,
+            "resolver" => options.resolve_every.is_some(),
+            "health_check" => options.ejection.enabled,
             _ => false,
         }
     }
@@ -128,11 +132,16 @@ impl Strategy for Endpoints {
             })
         });
         shared.change(|pool| pool.configure(options, Moment::now()));
-        let look_up = rules.code.discovery.look_up();
+        let look_up = discovery::look_up(&rules.code);
         let look_ups =
             options.resolve_every.map(|every| LookUps::new(every, look_up, shared.clone()));
         shared.wake_all();
-        Self { shared, look_ups, hosts: AllowedHosts::new(options, rules) }
+        Self {
+            shared,
+            look_ups,
+            health_check: rules.code.get(),
+            hosts: AllowedHosts::new(options, rules),
+        }
     }
 
     fn needs(&self) -> Needs {

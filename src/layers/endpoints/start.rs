@@ -72,7 +72,7 @@ impl Endpoints {
     ) -> Poll<Result<(Lease, Endpoint), Refusal>> {
         let now = call.now();
         self.look_ups.iter().for_each(|look_ups| look_ups.keep_running());
-        let health_check = call.rules().code.discovery.health_check.as_ref();
+        let health_check = self.health_check.as_ref();
         let is_checked = health_check.is_some_and(|is_well| self.check_health(is_well, now));
         let tried = call.own::<Self>().so_far();
         let pick = self.shared.change(|pool| {

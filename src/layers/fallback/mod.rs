@@ -1,13 +1,13 @@
+mod builder;
 mod step;
 
 pub use step::FallbackStep;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::{Has, InheritedStep, Needs, Step, Strategy};
 use crate::options::{Check, InvalidOption};
 use crate::protocol::service::mode::{Auto, Http};
-use crate::telemetry::Hook;
 
 /// Replaces a fault or a give-up with something of the user's.
 ///
@@ -54,8 +54,8 @@ impl Strategy for Fallback {
     type Step<Set: Has<Self>, Inner: Step<Set>> = FallbackStep<InheritedStep<Inner>>;
 
     /// Its step also ends a call at the deadline that the caller has sent.
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(part, CodePart::Fallback | CodePart::Hook(Hook::Fallback | Hook::Timeout))
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "fallback" | "fallback_if" | "on_fallback" | "on_timeout")
     }
 
     fn build(_: &FallbackOptions, _: Option<&Self>, _: &Rules) -> Self {

@@ -12,7 +12,7 @@ pub use step::HedgingStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::Keyed;
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Stack, Step, StepContext, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
@@ -68,8 +68,8 @@ impl Strategy for Hedging {
     type CallState = ();
     type Step<Set: Has<Self>, Inner: Step<Set>> = HedgingStep<Inner>;
 
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(part, CodePart::RetryIf)
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "retry_if")
     }
 
     fn build(options: &HedgingOptions, previous: Option<&Self>, _: &Rules) -> Self {

@@ -1,18 +1,19 @@
 mod backoff;
+mod builder;
 mod inspect;
 mod options;
 mod retrying;
 mod step;
 
+pub use builder::NextAttempt;
 pub use options::{BackoffType, RetryOptions, WhenExhausted};
 pub use step::RetryStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::OVER_BUDGET;
-use crate::engine::rules::{Budget, CodePart, Rules};
+use crate::engine::rules::{Budget, Rules};
 use crate::engine::{Has, Needs, Resending, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
-use crate::telemetry::Hook;
 
 /// Tries again after a fault, with a wait that grows.
 ///
@@ -61,8 +62,8 @@ impl Strategy for Retry {
     type CallState = CallState;
     type Step<Set: Has<Self>, Inner: Step<Set>> = RetryStep<Inner>;
 
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(part, CodePart::RetryIf | CodePart::BeforeRetry | CodePart::Hook(Hook::Retry))
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "retry_if" | "before_retry" | "on_retry")
     }
 
     fn build(options: &RetryOptions, previous: Option<&Self>, rules: &Rules) -> Self {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::Retry;
+use super::builder::{NextAttempt, Preparation, Prepare};
 use crate::engine::nesting::Inherited;
-use crate::engine::rules::{NextAttempt, Preparation};
 use crate::engine::{Attempts, Denial, Has, Nesting, StepContext};
 use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::{Effect, Health, Resend};
@@ -217,7 +217,7 @@ impl Retry {
         *count += 1;
         retrying.resume_at = at;
         retrying.was_unwell |= failure.verdict.health == Health::Bad && !failure.has_alternative;
-        match &call.rules().code.before_retry {
+        match call.rules().code.get::<Prepare>() {
             Some(prepare) => {
                 let next = Retrying::next_attempt(&failure, call);
                 // A POST for a new token is no part of any attempt that may be repeated.

@@ -1,3 +1,4 @@
+mod builder;
 mod inspect;
 mod options;
 mod step;
@@ -8,11 +9,10 @@ pub use options::{TimeoutOptions, TimeoutType};
 pub use step::TimeoutStep;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::rules::{CodePart, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::errors::TimeoutScope;
 use crate::protocol::service::mode::{Auto, Http};
-use crate::telemetry::Hook;
 
 /// Limits the time of a whole call: its queueing, hedges and retries.
 ///
@@ -78,8 +78,8 @@ impl Strategy for Timeout {
     type CallState = ();
     type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
 
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(part, CodePart::Hook(Hook::Timeout))
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "on_timeout")
     }
 
     fn build(options: &TimeoutOptions, _: Option<&Self>, _: &Rules) -> Self {
@@ -109,8 +109,8 @@ impl Strategy for AttemptTimeout {
     type CallState = ();
     type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
 
-    fn uses(_: &Self::Options, part: CodePart) -> bool {
-        matches!(part, CodePart::Hook(Hook::Timeout))
+    fn uses(_: &Self::Options, method: &str) -> bool {
+        matches!(method, "on_timeout")
     }
 
     fn build(limit: &Duration, _: Option<&Self>, _: &Rules) -> Self {

@@ -1,4 +1,4 @@
-//! The user's async step between a fault and its retry.
+//! The builder's methods for retries, and the user's async step between a fault and its retry.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,7 +6,10 @@ use std::sync::Arc;
 use http::header::IntoHeaderName;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::Builder;
+use crate::engine::rules::{Builder, Inherit, IntoPredicate};
+use crate::telemetry::{Event, Hook};
+
+const LAYER: &str = "a `RetryLayer`";
 
 pub type Preparation = Pin<Box<dyn Future<Output = Option<NextAttempt>> + Send>>;
 pub type Prepare = Arc<dyn Fn(NextAttempt) -> Preparation + Send + Sync>;
@@ -46,8 +49,20 @@ impl NextAttempt {
 }
 
 impl<O> Builder<O> {
+    /// Retries only the faults that some predicate accepts. For a closure that covers statuses and
+    /// timeouts too. Under a layer, a status or a timeout that no predicate fits is still retried.
+    pub fn retry_if<M>(mut self, predicate: impl IntoPredicate<M>) -> Self {
+        self.code.retry_if.add(predicate);
+        self.called("retry_if", LAYER)
+    }
+
+    /// Runs before the wait that leads to a retry.
+    pub fn on_retry(self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.on(Hook::Retry, LAYER, hook)
+    }
+
     /// Runs `prepare` before each retry, during its backoff and within the call's timeout. It may
-    /// set headers, such as a fresh token. If it answers `None` there is no retry, and the caller
+    /// set headers, such as a fresh token. If it returns `None` there is no retry, and the caller
     /// gets the failure as it is, or the fallback's answer to it. See [the recipe](crate::manual::recipes#refresh-a-token-after-a-401).
     ///
     /// Its own writes, such as a POST for a token, do not keep any policy from retrying. A policy has
@@ -59,7 +74,7 @@ impl<O> Builder<O> {
     where
         Fut: Future<Output = Option<NextAttempt>> + Send + 'static,
     {
-        self.code.before_retry = Some(Arc::new(move |next| Box::pin(prepare(next))));
-        self
+        self.code.set::<Prepare>(Arc::new(move |next| Box::pin(prepare(next))), Inherit::Yes);
+        self.called("before_retry", LAYER)
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::Builder;
+use crate::engine::rules::{Builder, Code, Inherit};
 use crate::options::Endpoint;
 
 type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -44,20 +44,9 @@ impl Resolve for System {
     }
 }
 
-#[derive(Clone, Default)]
-pub struct Discovery {
-    look_up: Option<LookUp>,
-    pub health_check: Option<HealthCheck>,
-}
-
-impl Discovery {
-    pub fn has_resolver(&self) -> bool {
-        self.look_up.is_some()
-    }
-
-    pub fn look_up(&self) -> LookUp {
-        self.look_up.clone().unwrap_or_else(|| erase(System))
-    }
+/// Returns the policy's own resolver, or else the system's.
+pub fn look_up(code: &Code) -> LookUp {
+    code.get().unwrap_or_else(|| erase(System))
 }
 
 fn erase(resolver: impl Resolve) -> LookUp {
@@ -71,8 +60,8 @@ fn erase(resolver: impl Resolve) -> LookUp {
 impl<O> Builder<O> {
     /// Looks up the names of endpoints with this, in place of the system's resolver.
     pub fn resolver(mut self, resolver: impl Resolve) -> Self {
-        self.code.discovery.look_up = Some(erase(resolver));
-        self
+        self.code.set::<LookUp>(erase(resolver), Inherit::No);
+        self.called("resolver", "an `EndpointsLayer` with `resolve_every`")
     }
 
     /// Asks `is_well` of an ejected endpoint whose break is over, so that no real call has to be
@@ -81,8 +70,8 @@ impl<O> Builder<O> {
         mut self,
         is_well: impl Fn(Endpoint) -> F + Send + Sync + 'static,
     ) -> Self {
-        self.code.discovery.health_check =
-            Some(Arc::new(move |endpoint| Box::pin(is_well(endpoint))));
-        self
+        let check: HealthCheck = Arc::new(move |endpoint| Box::pin(is_well(endpoint)));
+        self.code.set(check, Inherit::No);
+        self.called("health_check", "an `EndpointsLayer` with `ejection` enabled")
     }
 }
