@@ -10,13 +10,15 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::routing::{MethodRouter, get};
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use http::Response;
 use http_body_util::BodyExt;
 use support::observe::Metrics;
 use tokio::runtime::Builder;
 use tower::layer::util::Identity;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_policy::{Policy, UsePolicy};
+use tower_policy::{Config, Policy, Registry, UsePolicy};
 
 const FIVE: &str = "rate_limiter = { max_requests = 1000000, window = '1d' }\ntimeout = '30s'
     bulkhead = {}\ncircuit_breaker = {}\nretry = {}";
@@ -161,4 +163,39 @@ fn a_mark_for_one_call_leaves_nothing_behind() {
     };
     kept(0..300);
     assert_eq!(kept(300..3_000), 0);
+}
+
+#[test]
+fn a_reload_frees_the_urls_that_it_drops() {
+    let config = |count: u32, password: &str| {
+        let urls: Vec<_> =
+            (0..count).map(|at| format!("db://app:{password}@replica-{at}")).collect();
+        Config::from_toml(&format!("resilience.policies.p.endpoints.urls = {urls:?}")).unwrap()
+    };
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let kept = |password: &str| {
+        let (_metrics, registry) = (Metrics::record(), Registry::from(config(1, "")));
+        let policy = registry.policy("p");
+        let calls = || join_all((0..200).map(|_| policy.execute(|_| work(1))));
+        let grow_and_shrink = async {
+            // Once the endpoints are idle as they are dropped, and once they have running attempts.
+            for count in [50, 20] {
+                registry.apply(config(count, password)).unwrap();
+                let mut running = std::pin::pin!(calls());
+                if count == 50 {
+                    running.as_mut().await;
+                    registry.apply(config(1, "")).unwrap();
+                } else {
+                    assert!(running.as_mut().now_or_never().is_none());
+                    registry.apply(config(1, "")).unwrap();
+                    running.await;
+                }
+            }
+        };
+        allocation_counter::measure(|| runtime.block_on(grow_and_shrink)).bytes_current
+    };
+    // The names stay as labels of metrics, so it is the passwords' length that must not matter.
+    kept("first");
+    let (short, long) = (kept("x"), kept(&"x".repeat(2_000)));
+    assert!(long < short + 2_000, "{long} bytes against {short}");
 }

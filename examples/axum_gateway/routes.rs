@@ -83,7 +83,7 @@ pub fn follow(registry: Registry) -> anyhow::Result<Arc<ArcSwap<Router>>> {
 fn client(endpoint: Option<Endpoint>) -> reqwest::Result<Client> {
     let builder = || {
         let builder = Client::builder().redirect(redirect::Policy::none()).no_proxy();
-        match endpoint.and_then(|endpoint| Some((endpoint.host(), endpoint.address()?))) {
+        match endpoint.as_ref().and_then(|endpoint| Some((endpoint.host(), endpoint.address()?))) {
             Some((host, address)) => builder.resolve(host, address),
             None => builder,
         }

@@ -22,7 +22,7 @@ use crate::telemetry::Side;
 use crate::util::time::{Moment, ThreadClock};
 
 /// Which attempt this is, how long it has, and where it is to go.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Attempt {
     pub(crate) number: u32,
     pub(crate) deadline: Deadline,
@@ -62,8 +62,8 @@ impl Attempt {
     }
 
     /// The endpoint to call, if the policy has `endpoints`.
-    pub fn endpoint(&self) -> Option<Endpoint> {
-        self.endpoint
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.endpoint.as_ref()
     }
 
     /// The time left until [`deadline`](Self::deadline).
@@ -152,7 +152,7 @@ pub trait Invoker: Sized {
     fn withdraw(&mut self) {}
 
     /// Gets ready for an attempt at this endpoint, or says why none can reach it.
-    fn aim(&mut self, _: Endpoint) -> Result<(), BoxError> {
+    fn aim(&mut self, _: &Endpoint) -> Result<(), BoxError> {
         Ok(())
     }
 

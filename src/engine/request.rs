@@ -41,7 +41,7 @@ pub trait AnyRequest: Cacheable {
     fn rewind(&mut self, overlap: bool) -> Result<(), &'static str>;
 
     // Making an attempt. Each is known by its number.
-    fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError>;
+    fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError>;
     fn poll_ready(
         &mut self,
         to: Option<&Endpoint>,

@@ -156,7 +156,7 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         self.protocol.rewind(overlap)
     }
 
-    fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError> {
+    fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError> {
         self.invoker.aim(endpoint)
     }
 

@@ -76,7 +76,7 @@ impl<'a> Invoker for Rest<'a, '_> {
     type Future = std::pin::Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'a>>;
     type Thread = AnyThread;
 
-    fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError> {
+    fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError> {
         const CURE: &str =
             "a middleware has one client, so under https it cannot have `resolve_every`";
         if endpoint.is_reached_by_url() { Ok(()) } else { Err(CURE.into()) }

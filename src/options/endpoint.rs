@@ -1,16 +1,14 @@
 //! The URL of an endpoint, and the endpoint that an attempt is given.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
 use base64::Engine;
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Uri};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{ParseError, as_text};
@@ -23,7 +21,7 @@ const LONGEST: usize = 2048;
 #[serde(try_from = "String", into = "String")]
 pub struct EndpointUrl {
     written: String,
-    name: String,
+    name: Arc<str>,
     pub(crate) scheme: Scheme,
     /// In lower case, and without credentials or the scheme's usual port.
     pub(crate) authority: Authority,
@@ -33,7 +31,7 @@ pub struct EndpointUrl {
 }
 
 impl EndpointUrl {
-    pub(crate) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &Arc<str> {
         &self.name
     }
 
@@ -53,21 +51,6 @@ impl EndpointUrl {
     /// Whether there is something to look up.
     pub(crate) fn has_a_name(&self) -> bool {
         self.host().parse::<IpAddr>().is_err()
-    }
-
-    /// An [`Attempt`](crate::Attempt) is `Copy` and may outlive any reload, so each distinct URL
-    /// is kept for good. Only configuration adds to them, and a look-up does not.
-    pub(crate) fn keep(&self) -> &'static Self {
-        static KEPT: LazyLock<Mutex<HashSet<&EndpointUrl>>> = LazyLock::new(Mutex::default);
-
-        let mut kept = KEPT.lock();
-        let url = kept.get(self).copied().unwrap_or_else(|| {
-            // Each request gets a clone of the authority, and a static one has no count to share.
-            let authority = Authority::from_static(self.authority.to_string().leak());
-            Box::leak(Box::new(Self { authority, ..self.clone() }))
-        });
-        kept.insert(url);
-        url
     }
 }
 
@@ -117,7 +100,7 @@ impl FromStr for EndpointUrl {
             written: written.into(),
             #[cfg(feature = "reqwest")]
             for_reqwest: name.parse().map_err(|_| NO_URL)?,
-            name,
+            name: name.into(),
             scheme,
             authority: authority.parse().map_err(|_| NO_URL)?,
             authorization: credentials.and_then(basic),
@@ -165,22 +148,26 @@ as_text!(EndpointUrl);
 
 /// One of a policy's endpoints: a URL, and under `resolve_every` one of its addresses.
 ///
-/// It displays as its name, which has no credentials.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// It displays as its name, which has no credentials. It is cheap to clone.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
-    pub(crate) url: &'static EndpointUrl,
+    pub(crate) url: Arc<EndpointUrl>,
     pub(crate) address: Option<SocketAddr>,
 }
 
 impl Endpoint {
     /// The URL as it is configured, with any password. Use it to connect, and not in a log.
-    pub fn url(&self) -> &'static str {
+    pub fn url(&self) -> &str {
         &self.url.written
     }
 
     /// The URL's host.
-    pub fn host(&self) -> &'static str {
+    pub fn host(&self) -> &str {
         self.url.host()
+    }
+
+    pub(crate) fn name(&self) -> EndpointName {
+        EndpointName { url: self.url.name.clone(), address: self.address }
     }
 
     /// Whether a URL alone can lead here. A certificate is for the name, and not for an address.
@@ -194,9 +181,22 @@ impl Endpoint {
     }
 }
 
+/// Identifies an endpoint without its credentials, for state that may outlast its URL.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct EndpointName {
+    pub url: Arc<str>,
+    pub address: Option<SocketAddr>,
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.url.fmt(f)?;
+        self.name().fmt(f)
+    }
+}
+
+impl fmt::Display for EndpointName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)?;
         self.address.map_or(Ok(()), |address| write!(f, " at {address}"))
     }
 }

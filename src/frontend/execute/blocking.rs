@@ -162,8 +162,8 @@ where
         attempt: Attempt,
         background: Option<Background>,
     ) -> Launch<Self::Future> {
-        let call = self.call.clone();
-        match background.and_then(|background| background.spawn_thread(move || call(attempt))) {
+        let (call, copy) = (self.call.clone(), attempt.clone());
+        match background.and_then(|background| background.spawn_thread(move || call(copy))) {
             Some(detached) => Launch::Away(detached),
             None => Launch::Here(ready((self.call)(attempt))),
         }

@@ -72,7 +72,7 @@ impl Shared {
 
     fn stop_waiting(&self) {
         let names = self.change(|pool| pool.names());
-        self.resolved(names.into_iter().map(|url| (url.name(), Vec::new())).collect());
+        self.resolved(names.into_iter().map(|url| (url.name().clone(), Vec::new())).collect());
     }
 }
 
@@ -109,18 +109,18 @@ impl Drop for TaskGuard {
     }
 }
 
-async fn look_up(url: &'static EndpointUrl, by: Arc<LookUps>) -> (&'static str, Vec<SocketAddr>) {
-    let port = url.port().unwrap_or_default();
+async fn look_up(url: Arc<EndpointUrl>, by: Arc<LookUps>) -> (Arc<str>, Vec<SocketAddr>) {
+    let (host, port) = (url.host().to_owned(), url.port().unwrap_or_default());
     // A task of its own contains a panic in the user's resolver.
     let (look_up, mut task) = (by.look_up.clone(), JoinSet::new());
-    task.spawn(async move { timeout(BACKGROUND_TIMEOUT, look_up(url.host(), port)).await? });
+    task.spawn(async move { timeout(BACKGROUND_TIMEOUT, look_up(host, port)).await? });
     let answer = task.join_next().await.map_or(Ok(Vec::new()), |joined| joined?);
     if !answer.as_ref().is_ok_and(|found| !found.is_empty()) {
         let error = answer.as_ref().err().map(Redacted).map(tracing::field::display);
         let policy = by.shared.report.policy();
         tracing::warn!(policy, %url, error, "a look-up found no address, so the last ones stay in use");
     }
-    (url.name(), answer.unwrap_or_default())
+    (url.name().clone(), answer.unwrap_or_default())
 }
 
 impl Endpoints {
@@ -131,7 +131,7 @@ impl Endpoints {
         while let Some((lease, endpoint)) = self.shared.change(|pool| {
             let lease = pool.probe(true, now)?;
             pool.hold(lease, true);
-            Some((lease, pool.endpoint(lease.id)))
+            Some((lease, pool.endpoint(lease.id)?))
         }) {
             let check = RunningCheck { shared: self.shared.clone(), lease, health: Health::Bad };
             runtime.spawn(check.run(is_well.clone(), endpoint));

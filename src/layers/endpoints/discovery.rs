@@ -10,8 +10,7 @@ use crate::options::Endpoint;
 
 type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-pub type LookUp =
-    Arc<dyn Fn(&'static str, u16) -> Pending<io::Result<Vec<SocketAddr>>> + Send + Sync>;
+pub type LookUp = Arc<dyn Fn(String, u16) -> Pending<io::Result<Vec<SocketAddr>>> + Send + Sync>;
 pub type HealthCheck = Arc<dyn Fn(Endpoint) -> Pending<bool> + Send + Sync>;
 
 /// Finds the addresses behind a name, for `endpoints.resolve_every`. Give yours to
@@ -53,7 +52,7 @@ fn erase(resolver: impl Resolve) -> LookUp {
     let resolver = Arc::new(resolver);
     Arc::new(move |host, port| {
         let resolver = resolver.clone();
-        Box::pin(async move { resolver.resolve(host, port).await })
+        Box::pin(async move { resolver.resolve(&host, port).await })
     })
 }
 

@@ -136,10 +136,10 @@ impl Endpoints {
             if health != Health::Neutral || lease.is_probe {
                 pool.record(lease, health, now);
             }
-            (then(pool), is_recording.then(|| (pool.endpoint(lease.id), pool.gauges(lease.id))))
+            (then(pool), is_recording.then(|| (pool.name(lease.id), pool.gauges(lease.id))))
         });
         if let Some((endpoint, gauges)) = measured {
-            self.shared.report.attempt(endpoint, gauges);
+            self.shared.report.attempt(&endpoint, gauges);
         }
         answer
     }

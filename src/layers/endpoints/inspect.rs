@@ -55,7 +55,7 @@ impl Inspect for Endpoints {
             is_backup: view.is_backup,
             state: view.state,
             retry_after_ms: view.pause.map(|pause| pause.as_millis() as u64),
-            since_ms: self.shared.report.out_since(view.endpoint).map(|at| calendar.millis(at)),
+            since_ms: self.shared.report.out_since(&view.endpoint).map(|at| calendar.millis(at)),
             latency_ms: view.latency.map(|latency| latency.as_secs_f64() * 1e3),
             in_flight: view.in_flight,
             share: view.share,

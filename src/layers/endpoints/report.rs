@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 use super::pool::Change;
-use crate::options::Endpoint;
+use crate::options::EndpointName;
 use crate::telemetry::{CircuitState, InitialCounters, Meters, Metric, is_recording};
 use crate::util::time::Moment;
 
@@ -22,10 +22,10 @@ const MOST_LABELLED: usize = 256;
 
 pub struct Report {
     policy: String,
-    labelled: RwLock<HashMap<Endpoint, Meters, foldhash::fast::RandomState>>,
+    labelled: RwLock<HashMap<EndpointName, Meters, foldhash::fast::RandomState>>,
     other: Meters,
     /// Since when each endpoint that is not in use has been out.
-    out_since: Mutex<HashMap<Endpoint, Moment, foldhash::fast::RandomState>>,
+    out_since: Mutex<HashMap<EndpointName, Moment, foldhash::fast::RandomState>>,
 }
 
 impl Report {
@@ -42,12 +42,16 @@ impl Report {
         &self.policy
     }
 
-    pub fn out_since(&self, endpoint: Endpoint) -> Option<Moment> {
-        self.out_since.lock().get(&endpoint).copied()
+    pub fn out_since(&self, endpoint: &EndpointName) -> Option<Moment> {
+        self.out_since.lock().get(endpoint).copied()
     }
 
     #[inline(never)]
-    pub fn attempt(&self, endpoint: Endpoint, gauges: Option<(CircuitState, Option<Duration>)>) {
+    pub fn attempt(
+        &self,
+        endpoint: &EndpointName,
+        gauges: Option<(CircuitState, Option<Duration>)>,
+    ) {
         let is_labelled = self.with_meters(endpoint, |meters| {
             meters.with(|panel| {
                 panel.count(&ATTEMPTS);
@@ -64,7 +68,7 @@ impl Report {
     }
 
     #[cold]
-    pub fn changes(&self, changes: Vec<(Endpoint, Change)>) {
+    pub fn changes(&self, changes: Vec<(EndpointName, Change)>) {
         let policy = &self.policy;
         for (endpoint, change) in changes {
             match change {
@@ -89,10 +93,10 @@ impl Report {
             if state == CircuitState::Closed {
                 self.out_since.lock().remove(&endpoint);
             } else {
-                self.out_since.lock().entry(endpoint).or_insert_with(Moment::now);
+                self.out_since.lock().entry(endpoint.clone()).or_insert_with(Moment::now);
             }
             if is_recording() {
-                self.with_meters(endpoint, |meters| {
+                self.with_meters(&endpoint, |meters| {
                     meters.with(|panel| panel.set(&STATE, (state as u8).into()));
                 });
             }
@@ -100,17 +104,18 @@ impl Report {
     }
 
     /// Returns whether the endpoint has meters of its own.
-    fn with_meters(&self, endpoint: Endpoint, work: impl FnOnce(&Meters)) -> bool {
+    fn with_meters(&self, endpoint: &EndpointName, work: impl FnOnce(&Meters)) -> bool {
         let mut labelled = self.labelled.read();
-        if !labelled.contains_key(&endpoint) && labelled.len() < MOST_LABELLED {
+        if !labelled.contains_key(endpoint) && labelled.len() < MOST_LABELLED {
             drop(labelled);
             let mut all = self.labelled.write();
             if all.len() < MOST_LABELLED {
-                all.entry(endpoint).or_insert_with(|| meters(&self.policy, &endpoint.to_string()));
+                all.entry(endpoint.clone())
+                    .or_insert_with(|| meters(&self.policy, &endpoint.to_string()));
             }
             labelled = parking_lot::RwLockWriteGuard::downgrade(all);
         }
-        labelled.get(&endpoint).map(work).is_some()
+        labelled.get(endpoint).map(work).is_some()
     }
 }
 

@@ -38,7 +38,7 @@ impl Endpoints {
         cx: &Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         if let State::Picked(lease) = state {
-            call.lane.endpoint = Some(self.shared.change(|pool| pool.endpoint(lease.id)));
+            call.lane.endpoint = self.shared.change(|pool| pool.endpoint(lease.id));
             return Poll::Ready(Ok(()));
         }
         if let Some(host) = call.request.host() {
@@ -52,14 +52,14 @@ impl Endpoints {
             call.own::<Self>().add(lease.id);
             // The user's function may run next, and a panic in it must find the lease.
             *state = State::Picked(lease);
-            let Err(why) = call.request.aim(endpoint) else {
+            let Err(why) = call.request.aim(&endpoint) else {
                 call.lane.endpoint = Some(endpoint);
                 return Poll::Ready(Ok(()));
             };
             *state = State::Idle;
             // It is no fault of the endpoint's, but a reason to prefer the others.
             self.end(lease, Sample::Fault(Duration::ZERO), Health::Neutral, call.now(), |_| ());
-            warn_of_no_client(endpoint, &why, call.rules());
+            warn_of_no_client(&endpoint, &why, call.rules());
         }
         Poll::Ready(Err(Refusal::MissingClient))
     }
@@ -84,7 +84,8 @@ impl Endpoints {
                 Some(NextChoice::Wait(until)) if now < until => Pick::NotBefore(until),
                 _ => pool
                     .pick(tried, !is_checked, now)
-                    .map_or(Pick::AllIsolated, |lease| Pick::Made(lease, pool.endpoint(lease.id))),
+                    .and_then(|lease| Some(Pick::Made(lease, pool.endpoint(lease.id)?)))
+                    .unwrap_or(Pick::AllIsolated),
             }
         });
         match pick {
@@ -106,7 +107,7 @@ impl Endpoints {
 }
 
 #[cold]
-fn warn_of_no_client(endpoint: Endpoint, why: &BoxError, rules: &Rules) {
+fn warn_of_no_client(endpoint: &Endpoint, why: &BoxError, rules: &Rules) {
     if rules.identity.first_time(Warning::MissingClient) {
         let (policy, why) = (rules.identity.name(), Redacted(why));
         tracing::error!(policy, %endpoint, "there is no client for this endpoint: {why}");

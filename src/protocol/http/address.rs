@@ -8,7 +8,7 @@ use super::HttpRequest;
 use crate::options::Endpoint;
 
 #[inline(never)]
-pub fn send_to<Req: HttpRequest>(endpoint: Endpoint, head: &mut Req::Head) {
+pub fn send_to<Req: HttpRequest>(endpoint: &Endpoint, head: &mut Req::Head) {
     let view = Req::view(head);
     // A `Host` that only repeats the URL goes with it. Any other is the caller's choice.
     let repeats_url = view.headers.get(HOST).zip(Req::authority(head));
@@ -35,7 +35,7 @@ pub fn send_to<Req: HttpRequest>(endpoint: Endpoint, head: &mut Req::Head) {
 
 /// Gives a URI the endpoint's scheme, host and port.
 #[inline]
-pub fn replace_in(uri: &mut Uri, Endpoint { url, address }: Endpoint) {
+pub fn replace_in(uri: &mut Uri, Endpoint { url, address }: &Endpoint) {
     let address = address.and_then(|address| address.to_string().parse().ok());
     let mut parts = std::mem::take(uri).into_parts();
     parts.scheme = Some(url.scheme.clone());

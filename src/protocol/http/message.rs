@@ -40,7 +40,7 @@ pub trait HttpRequest: Sized + Send + 'static {
     fn destination(head: &Self::Head) -> Option<Destination<'_>>;
     /// The scheme and the authority as they are written, which is quicker than the destination.
     fn authority(head: &Self::Head) -> Option<(&str, &str)>;
-    fn set_destination(head: &mut Self::Head, endpoint: Endpoint);
+    fn set_destination(head: &mut Self::Head, endpoint: &Endpoint);
     fn headers_mut(head: &mut Self::Head) -> &mut HeaderMap;
     fn method(&self) -> &http::Method;
     fn has_body(&self) -> bool;
@@ -119,7 +119,7 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
     }
 
     #[inline]
-    fn set_destination(head: &mut Parts, endpoint: Endpoint) {
+    fn set_destination(head: &mut Parts, endpoint: &Endpoint) {
         super::address::replace_in(&mut head.uri, endpoint);
     }
 

@@ -64,7 +64,7 @@ impl HttpRequest for Request {
         Some((head.url().scheme(), head.url().authority()))
     }
 
-    fn set_destination(head: &mut Self, endpoint: Endpoint) {
+    fn set_destination(head: &mut Self, endpoint: &Endpoint) {
         let mut url = endpoint.url.for_reqwest.clone();
         // Both fail only for a URL without a host.
         if let Some(address) = endpoint.address {

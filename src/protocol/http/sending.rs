@@ -109,9 +109,9 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             (_, head) => head.take().unwrap_or_else(|| unreachable!("{NOT_REWOUND}")),
         };
         if self.is_grpc || self.propagates {
-            self.describe(attempt, Req::headers_mut(&mut head));
+            self.describe(&attempt, Req::headers_mut(&mut head));
         }
-        if let Some(endpoint) = attempt.endpoint {
+        if let Some(endpoint) = &attempt.endpoint {
             address::send_to::<Req>(endpoint, &mut head);
             self.for_cache.note_endpoint();
         }
@@ -144,7 +144,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
 
     /// Writes the terms of an attempt into its headers. It runs inside that attempt.
     #[inline(never)]
-    fn describe(&self, attempt: Attempt, headers: &mut HeaderMap) {
+    fn describe(&self, attempt: &Attempt, headers: &mut HeaderMap) {
         let deadline = attempt.deadline.min(self.deadline);
         if self.is_grpc && self.side == Side::Client {
             grpc::describe(attempt.number, deadline, headers);

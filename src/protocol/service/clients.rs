@@ -14,7 +14,7 @@ use crate::util::time::Moment;
 const UNUSED: Duration = Duration::from_secs(120);
 
 /// Gives a clone of the endpoint's service.
-pub type Clients<S> = Arc<dyn Fn(Endpoint) -> Result<S, BoxError> + Send + Sync>;
+pub type Clients<S> = Arc<dyn Fn(&Endpoint) -> Result<S, BoxError> + Send + Sync>;
 
 struct Made<S> {
     /// Each with its last use.
@@ -23,12 +23,12 @@ struct Made<S> {
 }
 
 impl<S: Clone> Made<S> {
-    fn get(&mut self, endpoint: Endpoint, now: Moment) -> Option<S> {
+    fn get(&mut self, endpoint: &Endpoint, now: Moment) -> Option<S> {
         if self.sweep_at <= now {
             self.sweep_at = now + UNUSED;
-            self.services.retain(|known, (_, used)| *known == endpoint || now < *used + UNUSED);
+            self.services.retain(|known, (_, used)| known == endpoint || now < *used + UNUSED);
         }
-        let (service, used) = self.services.get_mut(&endpoint)?;
+        let (service, used) = self.services.get_mut(endpoint)?;
         *used = now;
         Some(service.clone())
     }
@@ -45,7 +45,7 @@ pub fn kept<S: Clone + Send + 'static>(
             return Ok(service);
         }
         // It may be slow, so it runs outside the lock. Of two that race, the first is kept.
-        let service = make(endpoint)?;
-        Ok(made.lock().services.entry(endpoint).or_insert((service, now)).0.clone())
+        let service = make(endpoint.clone())?;
+        Ok(made.lock().services.entry(endpoint.clone()).or_insert((service, now)).0.clone())
     })
 }

@@ -73,10 +73,10 @@ where
         own.chain([&mut self.service]).for_each(|service| *service = service.clone());
     }
 
-    fn aim(&mut self, endpoint: Endpoint) -> Result<(), BoxError> {
+    fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError> {
         match &mut self.own {
-            Some(own) if own.taken.iter().any(|(of, _)| *of == endpoint) => {}
-            Some(own) => own.taken.push((endpoint, (own.clients)(endpoint)?)),
+            Some(own) if own.taken.iter().any(|(of, _)| of == endpoint) => {}
+            Some(own) => own.taken.push((endpoint.clone(), (own.clients)(endpoint)?)),
             None if Proto::HAS_URL
                 && endpoint.is_reached_by_url()
                 && !ignores_urls::<S::Error>() => {}
@@ -116,12 +116,13 @@ where
         mut attempt: Attempt,
         background: Option<Background>,
     ) -> Launch<Self::Future> {
-        let endpoint = attempt.endpoint;
+        let has_own_clients = self.own.is_some();
+        let service = self.service(attempt.endpoint.as_ref());
         // An endpoint's own service knows its address, so the request keeps the name.
-        if let (Some(endpoint), Some(_)) = (&mut attempt.endpoint, &self.own) {
+        if has_own_clients && let Some(endpoint) = &mut attempt.endpoint {
             endpoint.address = None;
         }
-        let (request, service) = (replay.next(attempt), self.service(endpoint.as_ref()));
+        let request = replay.next(attempt);
         let flag = replay.redirect_flag();
         let Some(background) = background else {
             return Launch::Here(WatchRedirects::new(service.call(request), flag));

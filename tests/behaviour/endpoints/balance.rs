@@ -106,8 +106,10 @@ async fn a_closure_reads_its_endpoint_from_the_attempt() {
     assert_eq!(code(policy.execute(call).await), "RETRY_EXHAUSTED");
     assert_eq!(urls.map(|url| seen.with(url).len()), [1, 1]);
 
-    let host =
-        move || policy.execute_blocking(|attempt| Ok::<_, ()>(attempt.endpoint().unwrap().host()));
+    let host = move || {
+        policy
+            .execute_blocking(|attempt| Ok::<_, ()>(attempt.endpoint().unwrap().host().to_owned()))
+    };
     assert!(std::thread::spawn(host).join().unwrap().unwrap().starts_with("db-"));
 }
 

@@ -96,9 +96,9 @@ async fn tonic_fails_over_with_a_channel_for_each_endpoint_and_is_refused_withou
         format!("{}endpoints = {{ urls = ['{dead}'], backups = ['{live}'] }}", retries(1, "1h"));
     let plain =
         registry(&tables).layer("p").layer(Channel::from_shared(dead).unwrap().connect_lazy());
-    let own = plain
-        .clone()
-        .per_endpoint(|endpoint| Endpoint::new(endpoint.url()).map(|to| to.connect_lazy()));
+    let own = plain.clone().per_endpoint(|endpoint| {
+        Endpoint::new(endpoint.url().to_owned()).map(|to| to.connect_lazy())
+    });
     for _ in 0..10 {
         HealthClient::new(own.clone()).check(HealthCheckRequest::default()).await.unwrap();
     }
@@ -112,17 +112,21 @@ async fn an_endpoints_service_is_made_once_and_hedges_wait_for_their_own() {
         Log::default(),
         registry(&format!("{THREE}hedging = {{ max_attempts = 3, delay = '10ms' }}")),
     );
-    let service = |host: &'static str| {
-        let answer = service_fn(move |()| async move {
-            sleep(secs(1.0)).await;
-            Ok::<_, BoxError>(host)
+    let service = |host: &str| {
+        let host = host.to_owned();
+        let answer = service_fn(move |()| {
+            let host = host.clone();
+            async move {
+                sleep(secs(1.0)).await;
+                Ok::<_, BoxError>(host)
+            }
         });
         tower::limit::ConcurrencyLimit::new(answer, 1)
     };
     let log = made.clone();
     let plain = registry.layer("p").cloned().layer(service("none"));
     let client = plain.clone().per_endpoint(move |endpoint| {
-        log.push(endpoint);
+        log.push(&endpoint);
         Ok::<_, BoxError>(service(endpoint.host()))
     });
     let answers = join_all((0..9).map(|_| client.send(()))).await;

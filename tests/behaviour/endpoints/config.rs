@@ -73,7 +73,7 @@ proptest::proptest! {
         if let Ok(config) = toml(&format!("urls = ['{text}']")) {
             let shown = format!("{} {:?}", config.check(), config.policy("p"));
             let registry = Registry::from(config);
-            let endpoint = registry.policy("p").execute_blocking(|attempt| attempt.endpoint().ok_or(()));
+            let endpoint = registry.policy("p").execute_blocking(|attempt| attempt.endpoint().cloned().ok_or(()));
             let shown = format!("{shown} {:?} {:?}", endpoint.unwrap(), registry.snapshot());
             assert!(!shown.contains("secret"), "{shown}");
         }

@@ -128,6 +128,7 @@ async fn the_systems_resolver_leads_to_the_address_with_the_name_as_host() {
 #[test]
 fn outside_a_runtime_a_name_is_one_endpoint() {
     let policy = registry(RESOLVING).policy("p");
-    let endpoint = policy.execute_blocking(|attempt| attempt.endpoint().ok_or(())).unwrap();
+    let endpoint =
+        policy.execute_blocking(|attempt| attempt.endpoint().cloned().ok_or(())).unwrap();
     assert_eq!((endpoint.host(), endpoint.address()), ("rates", None));
 }

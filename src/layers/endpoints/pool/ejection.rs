@@ -86,13 +86,16 @@ impl Pool {
     #[inline]
     pub fn end(&mut self, lease: Lease, sample: Sample, now: Moment) {
         let age = self.age(now);
-        self.members[usize::from(lease.id)].estimate.end(sample, &mut self.typical, age);
+        let member = &mut self.members[usize::from(lease.id)];
+        member.estimate.end(sample, &mut self.typical, age);
+        member.drop_unused_url();
     }
 
     /// Keeps the endpoint's place from being used again while a health check runs, or frees it.
     pub fn hold(&mut self, lease: Lease, is_held: bool) {
         let in_flight = &mut self.member_mut(lease.id).estimate.in_flight;
         *in_flight = if is_held { *in_flight + 1 } else { in_flight.saturating_sub(1) };
+        self.member_mut(lease.id).drop_unused_url();
     }
 
     #[inline]
@@ -185,23 +188,20 @@ impl Pool {
             (member.streak, member.warms_since) = (0, Some(now));
             member.estimate.start_afresh(age);
         }
-        self.changes.push((member.endpoint, Change::State(state, member.machine.pause(now))));
+        self.changes.push((member.name.clone(), Change::State(state, member.machine.pause(now))));
     }
 
     /// Applies an order to the endpoint of this name, or to all those of this URL and any that a
     /// look-up adds. Returns whether there is one.
     pub fn apply(&mut self, name: &str, order: Order, now: Moment) -> bool {
         let url = name.parse::<EndpointUrl>().ok();
-        let is_meant =
-            |known: &EndpointUrl| url.as_ref().is_some_and(|url| url.name() == known.name());
-        let source = self.sources.iter_mut().find(|source| is_meant(source.url));
+        let is_meant = |known: &str| url.as_ref().is_some_and(|url| **url.name() == *known);
+        let source = self.sources.iter_mut().find(|source| is_meant(source.url.name()));
         let mut is_known =
             source.map(|source| source.is_isolated = order == Order::Isolate).is_some();
         for id in 0..self.members.len() as EndpointId {
             let member = self.member_mut(id);
-            if member.is_listed
-                && (is_meant(member.endpoint.url) || member.endpoint.to_string() == name)
-            {
+            if member.is_listed && (is_meant(&member.name.url) || member.name.to_string() == name) {
                 let before = member.machine.state();
                 member.machine.apply(order);
                 member.streak *= u32::from(order != Order::Reset);

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::{Addresses, Change, Member, Pool, Source};
 use crate::layers::circuit::Machine;
 use crate::layers::endpoints::EndpointsOptions;
 use crate::layers::endpoints::estimate::Estimate;
 use crate::layers::endpoints::tried::EndpointId;
-use crate::options::{Endpoint, EndpointUrl};
+use crate::options::{Endpoint, EndpointName, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
@@ -16,7 +17,7 @@ use crate::util::time::Moment;
 const MOST_ADDRESSES: usize = 4_096;
 
 /// The addresses that look-ups have found, by the names of their URLs.
-pub type Resolved = HashMap<&'static str, Vec<SocketAddr>>;
+pub type Resolved = HashMap<Arc<str>, Vec<SocketAddr>>;
 
 impl Pool {
     pub fn configure(&mut self, options: &EndpointsOptions, now: Moment) {
@@ -31,11 +32,11 @@ impl Pool {
         self.circuit.max_break_duration = Some(ejection.max_break_duration);
 
         let mut before: HashMap<_, _> =
-            self.sources.drain(..).map(|source| (source.url.name(), source)).collect();
+            self.sources.drain(..).map(|source| (source.url.name().clone(), source)).collect();
         for (at, listed) in options.all().enumerate() {
-            let (url, known) = (listed.url.keep(), before.remove(listed.url.name()));
+            let (url, known) = (&listed.url, before.remove(listed.url.name()));
             self.sources.push(Source {
-                url,
+                url: Arc::new(url.clone()),
                 weight: listed.weight.unwrap_or(1),
                 is_backup: at >= options.urls.len(),
                 is_isolated: known.as_ref().is_some_and(|known| known.is_isolated),
@@ -50,10 +51,10 @@ impl Pool {
     }
 
     /// Returns the URLs to look up.
-    pub fn names(&self) -> Vec<&'static EndpointUrl> {
+    pub fn names(&self) -> Vec<Arc<EndpointUrl>> {
         self.sources
             .iter()
-            .map(|source| source.url)
+            .map(|source| source.url.clone())
             .filter(|url| self.resolves && url.has_a_name())
             .collect()
     }
@@ -90,17 +91,18 @@ impl Pool {
 
     /// Adds and removes members until they match the sources.
     fn sync_members(&mut self, now: Moment) {
-        let key = |endpoint: Endpoint| (endpoint.url.name(), endpoint.address);
-        let wanted: HashSet<_> = self.sources.iter().flat_map(Source::endpoints).map(key).collect();
+        let wanted: HashSet<_> =
+            self.sources.iter().flat_map(Source::endpoints).map(|it| it.name()).collect();
         let (mut kept, mut free) = (HashMap::new(), Vec::new());
         for (at, member) in self.members.iter_mut().enumerate() {
-            if member.is_listed && wanted.contains(&key(member.endpoint)) {
-                kept.insert(key(member.endpoint), at);
+            if member.is_listed && wanted.contains(&member.name) {
+                kept.insert(member.name.clone(), at);
                 continue;
             }
             if std::mem::take(&mut member.is_listed) {
-                self.changes.push((member.endpoint, Change::Left));
+                self.changes.push((member.name.clone(), Change::Left));
             }
+            member.drop_unused_url();
             free.extend((member.estimate.in_flight == 0).then_some(at));
         }
 
@@ -111,26 +113,26 @@ impl Pool {
         let (age, has_traffic) = (self.age(now), self.rounds > 0.0);
         for source in &self.sources {
             let endpoints = source.endpoints();
-            for &endpoint in &endpoints {
-                let at = match kept.get(&key(endpoint)) {
+            for endpoint in &endpoints {
+                let name = endpoint.name();
+                let at = match kept.get(&name) {
                     Some(at) => *at,
                     None => {
-                        let mut member = Member::new(endpoint, has_traffic.then_some(now));
+                        let mut member = Member::new(name.clone(), has_traffic.then_some(now));
                         member.estimate.start_afresh(age);
                         let Some(at) = insert_member(member, &mut self.members, &mut free) else {
                             continue;
                         };
-                        self.changes.push((endpoint, Change::Joined));
+                        self.changes.push((name.clone(), Change::Joined));
                         if source.is_isolated {
                             self.members[at].machine.isolate();
-                            self.changes
-                                .push((endpoint, Change::State(CircuitState::Isolated, None)));
+                            self.changes.push((name, Change::State(CircuitState::Isolated, None)));
                         }
                         at
                     }
                 };
                 let member = &mut self.members[at];
-                (member.endpoint, member.is_backup) = (endpoint, source.is_backup);
+                (member.url, member.is_backup) = (Some(source.url.clone()), source.is_backup);
                 member.weight = u64::from(source.weight) * unit / endpoints.len() as u64;
                 member.discount = (source.weight as f32).log2();
             }
@@ -157,7 +159,7 @@ fn insert_member(
 
 impl Source {
     fn endpoints(&self) -> Vec<Endpoint> {
-        let at = |address| Endpoint { url: self.url, address };
+        let at = |address| Endpoint { url: self.url.clone(), address };
         match &self.addresses {
             Addresses::Unresolved => vec![at(None)],
             Addresses::Awaited => Vec::new(),
@@ -167,9 +169,10 @@ impl Source {
 }
 
 impl Member {
-    fn new(endpoint: Endpoint, warms_since: Option<Moment>) -> Self {
+    fn new(name: EndpointName, warms_since: Option<Moment>) -> Self {
         Self {
-            endpoint,
+            name,
+            url: None,
             is_listed: true,
             is_backup: false,
             weight: 0,

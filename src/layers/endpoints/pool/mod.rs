@@ -8,6 +8,7 @@ mod ejection;
 mod members;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use choice::{Lease, NextChoice};
@@ -19,7 +20,7 @@ use super::estimate::{Age, Estimate};
 use super::shares::Shares;
 use crate::layers::circuit::{CircuitBreakerOptions, Machine};
 use crate::layers::endpoints::tried::EndpointId;
-use crate::options::{Endpoint, EndpointUrl};
+use crate::options::{Endpoint, EndpointName, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
@@ -57,12 +58,12 @@ pub struct Pool {
     rounds: f64,
     span_ends: Moment,
     /// The changes that the owner has yet to report, which it does after releasing its lock.
-    pub changes: Vec<(Endpoint, Change)>,
+    pub changes: Vec<(EndpointName, Change)>,
 }
 
 /// One configured URL.
 struct Source {
-    url: &'static EndpointUrl,
+    url: Arc<EndpointUrl>,
     weight: u32,
     is_backup: bool,
     is_isolated: bool,
@@ -79,7 +80,9 @@ enum Addresses {
 }
 
 struct Member {
-    endpoint: Endpoint,
+    name: EndpointName,
+    /// This may hold a password, so it is dropped once the member has left and its attempts have ended.
+    url: Option<Arc<EndpointUrl>>,
     /// This is false once a reload or a look-up has removed it.
     is_listed: bool,
     is_backup: bool,
@@ -107,7 +110,7 @@ pub enum Change {
 
 /// One endpoint at one moment.
 pub struct View {
-    pub endpoint: Endpoint,
+    pub endpoint: EndpointName,
     pub is_backup: bool,
     pub state: CircuitState,
     pub pause: Option<Duration>,
@@ -117,6 +120,13 @@ pub struct View {
 }
 
 impl Member {
+    #[inline]
+    fn drop_unused_url(&mut self) {
+        if !self.is_listed && self.estimate.in_flight == 0 {
+            self.url = None;
+        }
+    }
+
     fn takes_calls(&self) -> bool {
         self.is_listed && self.weight > 0
     }
@@ -151,8 +161,14 @@ impl Pool {
         Age { now, rounds: self.rounds }
     }
 
-    pub fn endpoint(&self, id: EndpointId) -> Endpoint {
-        self.member(id).endpoint
+    /// Returns the endpoint, which is there for as long as it is listed or has a lease.
+    pub fn endpoint(&self, id: EndpointId) -> Option<Endpoint> {
+        let Member { name, url, .. } = self.member(id);
+        Some(Endpoint { url: url.clone()?, address: name.address })
+    }
+
+    pub fn name(&self, id: EndpointId) -> EndpointName {
+        self.member(id).name.clone()
     }
 
     /// The state and the latency of an endpoint that is still listed.
@@ -166,7 +182,7 @@ impl Pool {
         let picks = |member: &Member| f64::from(member.picks[0]) + f64::from(member.picks[1]);
         let all_picks = listed().map(picks).sum::<f64>().max(1.0);
         let view = |member: &Member| View {
-            endpoint: member.endpoint,
+            endpoint: member.name.clone(),
             is_backup: member.is_backup,
             state: member.machine.state(),
             pause: member.machine.pause(now),
