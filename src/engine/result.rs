@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::nesting::{self, Ended, Report};
 use super::request::{Facts, Returned};
-use super::rules::Rules;
+use super::rules::{Method, Rules};
 use super::{Attempts, Stack, StepContext};
 use crate::engine::classify;
 use crate::errors::sealed::Sealed;
@@ -46,7 +46,8 @@ impl Judge<'_> {
         type_name: &str,
         built_in: Option<Verdict>,
     ) -> Option<Verdict> {
-        match (self.rules.classify_value(value, type_name), built_in) {
+        let ask = |method| self.rules.classify_value(method, value, type_name);
+        match (ask(Method::ClassifyValue), built_in) {
             // A nested give-up stays one, whatever the user's classifier says.
             (_, Some(ours)) if ours.nested.is_some() => Some(ours),
             (Some(users), _) if !users.fault => None,
@@ -55,8 +56,7 @@ impl Judge<'_> {
             (None, Some(ours)) if ours.fault => {
                 Some(beside_sql(ours, self.facts.is_sql(self.rules)))
             }
-            _ if self.rules.is_fault(value, type_name) => Some(Verdict::fault()),
-            (None, ours) => ours,
+            (None, ours) => ask(Method::FaultIf).or(ours),
         }
     }
 }

@@ -204,7 +204,10 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         };
         judge.note_operation(|| self.protocol.proves_operation(&reply));
         let built_in = self.protocol.classify(&reply, judge.number, judge.rules);
-        let verdict = judge.value(&reply, type_name::<ReplyOf<Inv>>(), built_in);
+        let verdict = match built_in {
+            None if !judge.rules.classifies_values() => None,
+            built_in => judge.value(&reply, type_name::<ReplyOf<Inv>>(), built_in),
+        };
         let output = Inv::Protocol::accept(reply);
         Poll::Ready(match verdict {
             Some(verdict) => Returned::Judged(Box::new((Inv::Thread::seal(output), verdict))),

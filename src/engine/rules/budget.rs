@@ -88,7 +88,7 @@ impl Budget {
     }
 }
 
-/// Which accounts can go at this moment.
+/// Decides which accounts may be dropped at this moment.
 struct AsOf(Moment);
 
 impl Eviction<Mutex<Account>> for AsOf {

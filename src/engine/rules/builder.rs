@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::Code;
+use super::Method;
 use crate::errors;
 use crate::errors::verdict::Verdict;
 use crate::options::HttpOptions;
@@ -57,12 +58,8 @@ impl<O> Builder<O> {
     }
 
     /// Makes a fault of an `Ok` value for which `test` is true.
-    pub fn fault_if<T: 'static>(
-        mut self,
-        test: impl Fn(&T) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        self.code.fault_tests.push(Arc::new(move |value| value.downcast_ref().map(&test)));
-        self
+    pub fn fault_if<T: 'static>(self, test: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.add_value_classifier(Method::FaultIf, move |value| test(value).then(Verdict::fault))
     }
 
     /// Says what errors of type `E` mean. Where `classify` answers `None`, the next classifier is
@@ -79,12 +76,20 @@ impl<O> Builder<O> {
     /// Says what `Ok` values of type `T` mean. `None` leaves it to the other rules. One that stands
     /// for the give-up of a nested policy is not retried, whatever this says.
     pub fn classify_value<T: 'static>(
-        mut self,
+        self,
         classify: impl Fn(&T) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Self {
-        self.code
-            .value_classifiers
-            .push(Arc::new(move |value| value.downcast_ref().map(&classify)));
+        self.add_value_classifier(Method::ClassifyValue, classify)
+    }
+
+    fn add_value_classifier<T: 'static>(
+        mut self,
+        method: Method,
+        classify: impl Fn(&T) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Self {
+        let classify: super::ValueClassifier =
+            Arc::new(move |value| value.downcast_ref().map(&classify));
+        self.code.value_classifiers.push((method, classify));
         self
     }
 

@@ -27,8 +27,16 @@ use predicates::Predicates;
 
 type Classifier = Arc<dyn Fn(&FaultView<'_>) -> Option<Verdict> + Send + Sync>;
 type ValueClassifier = Arc<dyn Fn(&dyn Any) -> Option<Option<Verdict>> + Send + Sync>;
+
+/// The builder method that has added a classifier of values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// It overrules the built-in rules.
+    ClassifyValue,
+    /// It is asked only about a value that is no fault so far.
+    FaultIf,
+}
 type HeadClassifier = Arc<dyn Fn(StatusCode, &HeaderMap) -> Option<Verdict> + Send + Sync>;
-type FaultTest = Arc<dyn Fn(&dyn Any) -> Option<bool> + Send + Sync>;
 
 /// The part of a policy that a file cannot carry.
 #[derive(Clone, Default)]
@@ -39,8 +47,7 @@ pub struct Code {
     pub fallback_if: Predicates,
     classifiers: Vec<Classifier>,
     openers: Vec<Opener>,
-    fault_tests: Vec<FaultTest>,
-    value_classifiers: Vec<ValueClassifier>,
+    value_classifiers: Vec<(Method, ValueClassifier)>,
     pub head_classifiers: Vec<HeadClassifier>,
     pub fallbacks: Vec<BoxFallback>,
     /// Code that only one strategy runs. That strategy finds it by its type.
@@ -75,7 +82,6 @@ impl Code {
         self.fallback_if.inherit(&parent.fallback_if);
         self.classifiers.extend_from_slice(&parent.classifiers);
         self.openers.extend_from_slice(&parent.openers);
-        self.fault_tests.extend_from_slice(&parent.fault_tests);
         self.value_classifiers.extend_from_slice(&parent.value_classifiers);
         self.head_classifiers.extend_from_slice(&parent.head_classifiers);
         let inherited = parent.by_type.iter().filter(|(_, inherit)| *inherit == Inherit::Yes);
@@ -93,9 +99,9 @@ impl Code {
 #[derive(Clone, Default)]
 pub struct Resources {
     pub threads: Arc<Threads>,
-    /// The registry's.
+    /// The registry's signal that the process is shutting down.
     pub drain: Arc<Drain>,
-    /// How many bytes its replay buffers hold.
+    /// How many bytes the policy's replay buffers hold.
     pub replay_bytes: Arc<AtomicU64>,
     pub hosts: Arc<hosts::Hosts>,
     pub cache: Arc<CacheSlot>,
@@ -104,7 +110,7 @@ pub struct Resources {
 /// Lets a write that began before a reload find the cache that the policy has now.
 #[derive(Default)]
 pub struct CacheSlot {
-    /// Whether `index` may be alive. It is written under that lock.
+    /// Whether `index` may be alive. This is written only while `index` is locked.
     pub is_used: std::sync::atomic::AtomicBool,
     pub index: parking_lot::Mutex<Option<std::sync::Weak<dyn Any + Send + Sync>>>,
 }
@@ -122,7 +128,7 @@ pub struct Rules {
     pub refusals_per_caller: Vec<Kind>,
     /// Whether neither the configuration nor the code defines this name.
     pub undefined: bool,
-    /// Whether it was defined until a reload.
+    /// Whether this name was defined until a reload removed it.
     pub was_dropped: bool,
     /// Where strategies with `shared = true` keep their state.
     pub fleet: Option<Fleet>,
@@ -165,7 +171,7 @@ impl Rules {
         answer.unwrap_or(!is_closure && fault.error.is_none())
     }
 
-    /// A fault, if some predicate accepts this error. Only a retry predicate has it sent again.
+    /// Returns a fault if some predicate accepts this error. Only a retry predicate allows a resend.
     pub fn verdict_of_predicates(&self, fault: &FaultView<'_>) -> Option<Verdict> {
         let Code { retry_if, break_if, fallback_if, .. } = &self.code;
         if retry_if.accepts(fault) {
@@ -210,31 +216,28 @@ impl Rules {
         self.code.classifiers.iter().find_map(|classify| classify(fault))
     }
 
-    /// The verdict of the first `classify_value` that has one.
-    pub fn classify_value(&self, value: &dyn Any, type_name: &str) -> Option<Verdict> {
-        if self.code.value_classifiers.is_empty() {
-            return None;
-        }
-        let all = self.code.value_classifiers.iter();
-        let mut answers = all.filter_map(|classify| classify(value)).peekable();
+    /// The first verdict on a value of the classifiers that `method` has added.
+    pub fn classify_value(
+        &self,
+        method: Method,
+        value: &dyn Any,
+        type_name: &str,
+    ) -> Option<Verdict> {
+        let mut all = self.code.value_classifiers.iter().filter(|(of, _)| *of == method).peekable();
+        all.peek()?;
+        let mut answers = all.filter_map(|(_, classify)| classify(value)).peekable();
         if answers.peek().is_none() {
-            let message = format_args!("no `classify_value` takes a `{type_name}`");
+            let name =
+                if method == Method::FaultIf { "`fault_if` test" } else { "`classify_value`" };
+            let message = format_args!("no {name} takes a `{type_name}`");
             self.identity.warn_once(Warning::UnfitFaultTest, message);
         }
         answers.flatten().next()
     }
 
-    /// Whether a `fault_if` test calls this value a fault.
-    pub fn is_fault(&self, value: &dyn Any, type_name: &str) -> bool {
-        if self.code.fault_tests.is_empty() {
-            return false;
-        }
-        let answer = self.code.fault_tests.iter().filter_map(|test| test(value)).max();
-        if answer.is_none() {
-            let message = format_args!("no `fault_if` test takes a `{type_name}`");
-            self.identity.warn_once(Warning::UnfitFaultTest, message);
-        }
-        answer.unwrap_or(false)
+    #[inline]
+    pub fn classifies_values(&self) -> bool {
+        !self.code.value_classifiers.is_empty()
     }
 
     /// Says, once, that nothing defines this policy.

@@ -5,7 +5,7 @@ use http::StatusCode;
 
 use crate::errors::FaultView;
 
-/// Answers for a fault that it fits, and with `None` for any other.
+/// Says yes or no to a fault that it fits, and returns `None` for any other.
 type Predicate = Arc<dyn Fn(&FaultView<'_>) -> Option<bool> + Send + Sync>;
 
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ impl Predicates {
         self.0.iter().any(|predicate| predicate(fault) == Some(true))
     }
 
-    /// Yes if there are no predicates or one that fits says so; `None` if none fits.
+    /// Returns true if there are no predicates or one accepts the fault, and `None` if none fits it.
     pub fn ask(&self, fault: &FaultView<'_>) -> Option<bool> {
         if self.0.is_empty() {
             return Some(true);
