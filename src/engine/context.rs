@@ -111,7 +111,8 @@ pub struct Begun {
 /// Records a fault with the breaker that admitted the attempt.
 pub type DeferredFault = Box<dyn FnOnce(FaultView<'_>) + Send + Sync>;
 
-/// The terms under which the next attempt runs. A call has one lane, and one more for each hedge.
+/// The deadline, endpoint and slot that the next attempt runs with. A *lane* is one way through the
+/// steps inside hedging: a call has one, and one more for each hedge.
 ///
 /// A step inside hedging that changes these must put them back afterwards, so that one lane never
 /// sees another's.
@@ -129,7 +130,7 @@ pub struct Lane {
     pub endpoint: Option<Endpoint>,
     /// The bulkhead in which the lane holds a slot.
     pub bulkhead: Option<Address>,
-    /// The circuit that it is a probe of.
+    /// The circuit that the lane is a probe of.
     pub probed_circuit: Option<Address>,
 }
 
@@ -229,8 +230,9 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         self.refuse_as(refusal, |refused| &mut refused.circuit_breaker)
     }
 
-    /// The same, for a strategy that is no breaker and yet refuses as an open circuit does.
-    /// `own` picks its count.
+    /// Like [`refuse`](Self::refuse), for a strategy other than the breaker that refuses as an open
+    /// circuit does.
+    /// `own` picks the strategy's count in the status.
     #[cold]
     pub fn refuse_as(&self, refusal: Refusal, own: fn(&mut Refusals) -> &mut u64) -> Outcome {
         self.reporter().refused(refusal);

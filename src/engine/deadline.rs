@@ -35,7 +35,7 @@ impl Deadline {
         self.packed < other.packed
     }
 
-    /// The one that falls first.
+    /// Returns the deadline that falls first.
     #[inline]
     pub fn min(self, other: Self) -> Self {
         if other.is_before(self) { other } else { self }
@@ -63,7 +63,8 @@ impl Deadline {
         self.packed & 1 == 1
     }
 
-    /// The same timeout, falling earlier by `lead`.
+    /// Moves the deadline forward by a tenth of the time from `since` to it. That leaves time for
+    /// a fallback or a stale answer before the call is dropped.
     pub fn with_a_tenth_left(self, since: Moment) -> Self {
         let lead = self.at().since(since) / 10;
         Self { packed: self.packed.saturating_sub(nanos(lead) << 1), ..self }

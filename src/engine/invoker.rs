@@ -75,9 +75,12 @@ impl Attempt {
 /// How a call may be attempted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attempts {
-    /// What comes after a fault is for somebody else to say: no retry, hedge or fallback.
+    /// There is no retry, hedge or fallback, since a job's queue or an enclosing transaction decides
+    /// what follows a fault.
     One,
+    /// Retries, but no hedges.
     InTurn,
+    /// Retries and hedges.
     SideBySide,
 }
 
@@ -105,7 +108,7 @@ pub trait Invoker: Sized {
         false
     }
 
-    /// The way to the sources of a closure's error. A service's error type gives none.
+    /// Shows a closure's error as an `Error`, with its sources. A service's error type need not be one.
     fn error_opener(&self) -> Option<ErrorOpener<Self::Error>> {
         None
     }
@@ -133,7 +136,7 @@ pub trait Invoker: Sized {
         errors::unwrap_nested(error)
     }
 
-    /// Its own verdict on an error that no classifier knows.
+    /// The invoker's verdict on an error that no classifier knows.
     fn presume(&self) -> Option<Verdict> {
         None
     }

@@ -18,7 +18,7 @@ const SWEEP: usize = 64;
 /// How many entries the newcomers share when none can go.
 pub const OVERFLOW: usize = 1024;
 
-/// Keyed by a secret, so that no caller can aim at another's entry.
+/// Returns a hasher with a secret key, so that no caller can aim at another's entry.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ impl<T: Send + Sync + 'static> Entry<T> {
     }
 }
 
-/// The terms on which keys come and go.
+/// Decides when a key's state may be dropped, and what a new key starts with.
 pub trait Eviction<T> {
     fn max_keys(&self) -> u32;
 

@@ -16,7 +16,7 @@ pub struct Needs {
     /// Run attempts in the background, so that they can outlive their call.
     pub background: bool,
 
-    /// The terms of every further attempt, whichever strategy makes it.
+    /// The settings for every further attempt, whichever strategy makes it.
     pub resending: Option<Resending>,
     /// Have these counters begin at 0.
     pub counters: Vec<&'static Metric>,
@@ -47,7 +47,7 @@ impl Needs {
         }
     }
 
-    /// Nothing but that these counters begin at 0.
+    /// Asks only that these counters begin at 0.
     pub fn counting(counters: impl IntoIterator<Item = &'static Metric>) -> Self {
         Self { counters: counters.into_iter().collect(), ..Self::default() }
     }

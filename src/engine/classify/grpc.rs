@@ -36,11 +36,11 @@ pub fn grpc_status(headers: &HeaderMap) -> Option<Verdict> {
 fn of_code(code: u8) -> Option<Verdict> {
     let verdict = match code {
         UNAVAILABLE | DEADLINE_EXCEEDED => Verdict::fault(),
-        // Like a 429. It is also the answer to one caller's oversized message.
+        // This code is like a 429. It is also the answer to one caller's oversized message.
         RESOURCE_EXHAUSTED => Verdict::fault().neutral(),
         // The server is unwell, but another attempt would not help.
         INTERNAL | DATA_LOSS => Verdict { health: Health::Bad, ..Verdict::pass() },
-        // Neither is a sign of health: tonic says CANCELLED of a deadline that has passed.
+        // Neither code is a sign of health: tonic says CANCELLED of a deadline that has passed.
         CANCELLED | UNKNOWN => Verdict::pass(),
         _ => return None,
     };

@@ -24,7 +24,7 @@ use crate::engine::rules::Rules;
 use crate::errors::verdict::{Resend, Verdict};
 use crate::errors::{FaultView, GiveUp, Kind, Unwrapped};
 
-/// Answers for the errors of one library.
+/// Judges the errors of one library, and returns `None` for any other.
 type Classifier = fn(&FaultView<'_>, &Rules) -> Option<Verdict>;
 
 const CLASSIFIERS: &[Classifier] = &[

@@ -95,7 +95,7 @@ impl Nesting {
 pin_project! {
     struct Carried<F> {
         nesting: Nesting,
-        // An option, so that it can be dropped inside the context.
+        // This is an option so that the work can be dropped inside the context.
         #[pin]
         work: Option<F>,
     }

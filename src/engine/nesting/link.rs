@@ -10,7 +10,7 @@ use crate::util::sync::Mutex;
 
 pub struct Link {
     pub inherited: Inherited,
-    /// All attempts of one call have the same.
+    /// The record of the call's writes, which all its attempts share.
     pub writes: Arc<Writes>,
     /// The link of the attempt in which this one's call was made.
     outer: Option<Arc<Link>>,
@@ -43,7 +43,8 @@ impl Link {
         iter::successors(Some(self), |link| link.outer.as_deref())
     }
 
-    /// The attempts further out hear at once: nothing may poll the ones in between.
+    /// Adds to this attempt's report. The flags go to all enclosing attempts at once, since
+    /// nothing may be polling the ones in between.
     pub fn report(&self, mut news: Report) {
         for link in self.chain() {
             link.state.lock().report.merge(news);
@@ -79,7 +80,7 @@ impl Link {
         (report, loan.filter(|loan| loan.close()))
     }
 
-    /// `None` once the attempt has ended.
+    /// Returns the loan of the attempt's slot, or `None` once the attempt has ended.
     pub fn loan(&self) -> Option<Arc<Loan>> {
         let mut state = self.state.lock();
         if state.has_ended { None } else { Some(state.loan.get_or_insert_default().clone()) }
@@ -89,7 +90,8 @@ impl Link {
         self.state.lock().is_carried = true;
     }
 
-    /// What is not carried ends with the attempt, or was left to finish by a policy further in.
+    /// Marks the attempt as given up, for its work on other tasks to see. Other work ends with the
+    /// attempt, or was left to finish by a policy further in.
     pub fn revoke(&self, why: Cancel) {
         let mut state = self.state.lock();
         if state.is_carried {

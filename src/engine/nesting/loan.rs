@@ -10,7 +10,7 @@ use super::{Address, current_link};
 use crate::engine::Hold;
 
 pub struct Loan {
-    /// One permit, so that inner calls take turns.
+    /// It has one permit, so that inner calls take turns.
     turn: Arc<Semaphore>,
     /// The slot, if the lender has ended before its borrower.
     slot: OnceLock<Hold>,
@@ -23,7 +23,7 @@ impl Default for Loan {
 }
 
 impl Loan {
-    /// That of the nearest enclosing attempt which holds a slot in this bulkhead.
+    /// Finds the loan of the nearest enclosing attempt that holds a slot in this bulkhead.
     pub fn of_enclosing(bulkhead: Address) -> Option<Arc<Self>> {
         let link = current_link()?;
         let mut lenders = link.chain().filter(|link| link.inherited.bulkhead == Some(bulkhead));

@@ -41,21 +41,21 @@ use crate::options::Priority;
 /// What a call takes over from the attempt that it is made in.
 #[derive(Clone, Copy, Debug)]
 pub struct Inherited {
-    /// Which of its call's attempts that is.
+    /// The number of that attempt within its call.
     pub number: u32,
     pub deadline: Deadline,
     pub priority: Priority,
     pub is_in_transaction: bool,
     pub effect: Effect,
-    /// Its policy, and the bulkhead in which it holds a slot.
+    /// The attempt's policy, and the bulkhead in which the attempt holds a slot.
     pub policy: Option<Address>,
     pub bulkhead: Option<Address>,
-    /// The circuit that it is a probe of.
+    /// The circuit that the attempt is a probe of.
     pub probed_circuit: Option<Address>,
 }
 
 impl Inherited {
-    /// Nothing but a priority.
+    /// A context with this priority, no deadline and no enclosing attempt.
 
     pub fn only(priority: Priority) -> Self {
         Self {
@@ -93,9 +93,9 @@ struct Current {
 
 #[derive(Default)]
 struct Links {
-    /// The attempt's own, once it has been asked for.
+    /// The attempt's own link, once an inner call has asked for it.
     own: Option<Arc<Link>>,
-    /// That of the attempt in which its call was made.
+    /// The link of the enclosing attempt, in which this attempt's call was made.
     outer: Option<Arc<Link>>,
 }
 

@@ -30,18 +30,18 @@ impl Report {
 /// How a call ended. One that was dropped has not ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
-    /// With a fallback's value, or an answer that is no fault.
+    /// The call returned a fallback's value, or an answer that is no fault.
     Answered,
-    /// With a fault that it passed on as it was.
+    /// The call passed on a fault as it was.
     Failed {
-        /// Whether that says nothing against the dependency, as a caller's broken upload does.
+        /// Whether the fault is not the dependency's, as with a caller's broken upload.
         is_neutral: bool,
         /// Whether the server has asked for no further attempt.
         is_final: bool,
-        /// The wait that it has asked for.
+        /// The wait that the server has asked for.
         wait: Wait,
     },
-    /// Before it began, because the deadline that it inherited had passed.
+    /// The call never began, because the deadline that it inherited had passed.
     TooLate,
     GaveUp {
         kind: Kind,

@@ -7,7 +7,7 @@ use super::{Entered, Inherited, Link, Links, Loan, Report, Write, Writes, curren
 use crate::engine::Cancel;
 use crate::errors::verdict::{Effect, WriteId};
 
-/// It keeps the attempt's links between polls.
+/// Keeps the attempt's links between polls.
 #[derive(Default)]
 pub struct Scope {
     links: Links,
@@ -25,7 +25,7 @@ impl Scope {
     /// because another attempt of one of their calls has written.
     pub fn begin_write(&mut self, id: Option<WriteId>) -> bool {
         let Some(outer) = &self.links.outer else { return true };
-        // The layer around this one has the same request, and so speaks for it.
+        // The layer around this one has the same request, and has recorded this write already.
         let is_outers = id.is_some() && outer.inherited.effect == Effect::Write(id);
         if is_outers || self.write.is_some() {
             return true;

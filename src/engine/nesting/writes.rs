@@ -17,9 +17,9 @@ pub struct Writes(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    /// How many are under way or may have taken effect.
+    /// How many writes are under way or may have taken effect.
     count: u32,
-    /// The attempt that made them.
+    /// The number of the attempt that made the writes.
     attempt: u32,
     /// How many COMMITs are unanswered, so far or for good.
     open_commits: u32,
@@ -61,7 +61,7 @@ pub struct Write {
 }
 
 impl Write {
-    /// `None` if another attempt of one of those calls has written.
+    /// Records a write. Returns `None` if another attempt of an enclosing call has written.
     pub fn begin(link: Arc<Link>) -> Option<Self> {
         let refused = bound_by_write(&link).position(|it| !it.writes.add(it.inherited.number));
         if let Some(added) = refused {
