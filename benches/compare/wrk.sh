@@ -12,7 +12,7 @@ read -r url <&"${server[0]}"
 rate() { wrk --threads 1 --connections 32 --duration 1s "$url/$1" | awk '/Non-2xx/ { exit 1 } /^Requests/ { print $2 }'; }
 for _ in $(seq "${1:-21}"); do
     bare=$(rate bare)
-    for route in all-five without-retry empty-layer; do
+    for route in all-five without-retry by-hand empty-layer; do
         awk "BEGIN { print \"$route\", $(rate $route) / $bare, $bare }"
     done
 done | sort -k1,1 -k2,2n | awk -v rounds="${1:-21}" 'NR % rounds == int((rounds + 1) / 2) { print $1, $2, "of", $3, "a second" }'

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn};
+
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use http_body_util::BodyExt;
@@ -16,8 +15,8 @@ use tower::layer::util::Identity;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_policy::Registry;
 
+use crate::by_hand::{self, FourByHand};
 use crate::measure::Case;
-use crate::peers::FourByHand;
 use crate::work;
 
 const POLICIES: &str = "
@@ -59,17 +58,10 @@ pub fn routes() -> Vec<Case> {
             is_read(response).await
         })
     };
-    let (registry, four) = (Registry::from_toml(POLICIES).unwrap(), Arc::new(FourByHand::new()));
-    let by_hand = move |request: Request, next: Next| {
-        let four = four.clone();
-        async move {
-            let response = four.call(next.run(request), Response::status).await;
-            response.unwrap_or_else(|| StatusCode::SERVICE_UNAVAILABLE.into_response())
-        }
-    };
+    let registry = Registry::from_toml(POLICIES).unwrap();
     vec![
         case("an empty layer", get(hello).route_layer(Identity::new())),
-        case("route by hand", get(hello).route_layer(from_fn(by_hand))),
+        case("route by hand", by_hand::around(get(hello))),
         case("route", get(hello).route_layer(registry.layer("four"))),
         case("route with retry", get(hello).route_layer(registry.layer("five"))),
     ]

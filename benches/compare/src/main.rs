@@ -3,6 +3,7 @@
 //! With no argument it prints every table. `count CASE CALLS` runs one case alone, for a profiler,
 //! as `instructions.sh` does.
 
+mod by_hand;
 mod http;
 mod measure;
 mod ours;

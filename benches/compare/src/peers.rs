@@ -1,27 +1,15 @@
 //! The same five strategies from other crates.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use recloser::{AsyncRecloser, Recloser};
 use tokio::sync::Semaphore;
 use tower::{ServiceBuilder, ServiceExt};
 
+use crate::by_hand::{PER_SECOND, SLOTS, TIMEOUT, limits};
 use crate::measure::Case;
 use crate::work;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
-const PER_SECOND: u32 = 1_000_000_000;
-const SLOTS: usize = 1_000;
-
-fn limits() -> (DefaultDirectRateLimiter, Semaphore) {
-    (
-        RateLimiter::direct(Quota::per_second(NonZeroU32::new(PER_SECOND).unwrap())),
-        Semaphore::new(SLOTS),
-    )
-}
 
 pub fn by_hand() -> Case {
     let stack = Arc::new((limits(), AsyncRecloser::from(Recloser::default())));
@@ -44,36 +32,6 @@ pub fn by_hand() -> Case {
         limiter.check().is_ok()
             && matches!(tokio::time::timeout(TIMEOUT, admitted).await, Ok(Some(_)))
     })
-}
-
-/// A limiter, a timeout, a bulkhead and a breaker, as one would write them for HTTP.
-pub struct FourByHand((DefaultDirectRateLimiter, Semaphore), AsyncRecloser);
-
-impl FourByHand {
-    pub fn new() -> Self {
-        Self(limits(), AsyncRecloser::from(Recloser::default()))
-    }
-
-    pub async fn call<T>(
-        &self,
-        call: impl Future<Output = T>,
-        status: fn(&T) -> axum::http::StatusCode,
-    ) -> Option<T> {
-        let Self((limiter, slots), breaker) = self;
-        limiter.check().ok()?;
-        let judged = async {
-            let response = call.await;
-            if status(&response).is_server_error() { Err(response) } else { Ok(response) }
-        };
-        let admitted = async {
-            let _slot = slots.try_acquire().ok()?;
-            match breaker.call(judged).await {
-                Ok(response) | Err(recloser::Error::Inner(response)) => Some(response),
-                Err(recloser::Error::Rejected) => None,
-            }
-        };
-        tokio::time::timeout(TIMEOUT, admitted).await.ok()?
-    }
 }
 
 pub fn seatbelt() -> Case {

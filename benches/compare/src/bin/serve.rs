@@ -1,5 +1,8 @@
-//! One handler on one worker for `wrk.sh` to load, bare and under the five strategies. Two more
+//! One handler on one worker for `wrk.sh` to load, bare and under the five strategies. Three more
 //! routes show where the difference goes. It is a program of its own, to have the plain allocator.
+
+#[path = "../by_hand.rs"]
+mod by_hand;
 
 use axum::Router;
 use axum::routing::get;
@@ -22,6 +25,7 @@ async fn main() {
     let hello = || get(async || "hello");
     let app = Router::new()
         .route("/bare", hello())
+        .route("/by-hand", by_hand::around(hello()))
         .route("/empty-layer", hello().route_layer(Identity::new()))
         .route("/without-retry", hello().route_layer(registry.layer("without-retry")))
         .route("/all-five", hello().route_layer(registry.layer("all-five")));
