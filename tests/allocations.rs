@@ -133,9 +133,11 @@ fn a_client_under_standard_allocates_nothing_and_its_future_is_small() {
     let uri = http::Uri::from_static("http://rates.example/");
     let request = || Request::builder().uri(uri.clone()).body(Default::default()).unwrap();
     let bare = allocations(1_000, async || upstream.oneshot(request()).await.is_ok());
-    // A slow moment starts a hedge, which allocates, so one undisturbed run is looked for.
-    let run = |_| allocations(1_000, async || client.send(request()).await.is_ok());
-    assert!((0..20).map(run).any(|ours| ours == bare), "{} > {bare}", run(0));
+    // On a real clock `standard` hedges the slowest 2% of calls, and a hedge allocates.
+    let call = async || client.send(request()).await.is_ok();
+    let paused =
+        allocations_on(Builder::new_current_thread().enable_time().start_paused(true), 1_000, call);
+    assert_eq!(paused, bare);
 
     // What the policy adds to the request and to the inner future, which it has to hold.
     let held = size_of::<Request>() + size_of_val(&upstream.clone().call(request()));

@@ -84,6 +84,48 @@ fn the_circuit_that_strategies_share_imports_none_of_them() {
     }
 }
 
+/// The lines of code, without comments, of the files under `src/{part}`.
+fn code_in(part: &str) -> Vec<(PathBuf, String)> {
+    let files = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(part));
+    let lines = files.into_iter().flat_map(|file| {
+        let text = fs::read_to_string(&file).unwrap();
+        let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+        code.map(|line| (file.clone(), line.to_owned())).collect::<Vec<_>>()
+    });
+    lines.collect()
+}
+
+#[test]
+fn a_strategy_imports_no_other() {
+    for strategy in strategies() {
+        for (file, line) in code_in(&format!("layers/{strategy}")) {
+            let others = strategies().into_iter().filter(|other| *other != strategy);
+            for other in others {
+                assert!(!line.contains(&format!("layers::{other}::")), "{file:?}: {line}");
+            }
+        }
+    }
+}
+
+/// A step that named these would be compiled again for each of the user's closures.
+#[test]
+fn no_strategy_knows_the_types_of_a_call() {
+    for (file, line) in code_in("layers") {
+        assert!(!line.contains("Invoker") && !line.contains("Protocol"), "{file:?}: {line}");
+    }
+}
+
+#[test]
+fn the_feature_of_the_cache_gates_only_its_folder_and_public_names() {
+    let gates = code_in("").into_iter().filter(|(_, line)| line.contains("feature = \"cache\""));
+    let public =
+        ["lib.rs", "layers/mod.rs", "inspect/status.rs", "execute/mod.rs", "manual/mod.rs"];
+    for (file, _) in gates {
+        let is_own = file.parent().is_some_and(|folder| folder.ends_with("layers/cache"));
+        assert!(is_own || public.iter().any(|name| file.ends_with(name)), "{file:?}");
+    }
+}
+
 #[test]
 fn each_link_between_pages_of_the_manual_also_leads_somewhere_in_rustdoc() {
     let labels = |text: &str| -> Vec<String> {
