@@ -24,9 +24,9 @@ pub trait Caching<P: Protocol> {
     const APPLIES: bool = true;
 
     /// `None` once the request has been sent, unless it is [kept](Self::keep_request).
-    fn question(call: &P) -> Option<Question<'_>>;
+    fn cache_request(call: &P) -> Option<CacheRequest<'_>>;
 
-    fn answer<'o>(call: &P, output: &'o P::Output) -> Option<Answer<'o>>;
+    fn cache_response<'o>(call: &P, output: &'o P::Output) -> Option<CacheResponse<'o>>;
 
     /// Makes an output of a kept answer. `None` if that is of another type.
     fn replay(call: &P, kept: Replayed<'_>, stale: Option<Stale>) -> Option<P::Output>;
@@ -37,8 +37,8 @@ pub trait Caching<P: Protocol> {
     /// Says that others may get the call's answer. That holds for every [fork](Self::fork).
     fn share(_call: &mut P) {}
 
-    /// What a [shared](Self::share) call was to [tell its caller](Protocol::tell_caller).
-    fn take_told(_call: &mut P) -> Option<HeaderMap> {
+    /// What a [shared](Self::share) call was to [tell its caller](Protocol::add_response_headers).
+    fn take_response_headers(_call: &mut P) -> Option<HeaderMap> {
         None
     }
 
@@ -71,14 +71,14 @@ pub trait Caching<P: Protocol> {
 
 /// [`Caching`], with the call's types taken off.
 pub trait Cacheable {
-    fn question(&self) -> Option<Question<'_>>;
-    fn answer<'o>(&'o self, outcome: &'o Outcome) -> Option<Answer<'o>>;
+    fn cache_request(&self) -> Option<CacheRequest<'_>>;
+    fn cache_response<'o>(&'o self, outcome: &'o Outcome) -> Option<CacheResponse<'o>>;
     /// Makes a kept answer the output. Returns false if it is of another type.
     fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool;
     /// `None` if the call borrows something, and so cannot move to another task.
     fn fork(&mut self, priority: Priority) -> Option<Box<dyn Fork>>;
     fn share(&mut self);
-    fn take_told(&mut self) -> Option<HeaderMap>;
+    fn take_response_headers(&mut self) -> Option<HeaderMap>;
     fn kept_headers(&self) -> Option<&HeaderMap>;
     fn keep_request(&mut self) -> Option<&mut HeaderMap>;
     fn is_write(&self) -> bool;
@@ -88,12 +88,12 @@ pub trait Cacheable {
 }
 
 impl<Inv: Invoker> Cacheable for Lent<'_, Inv> {
-    fn question(&self) -> Option<Question<'_>> {
-        CachingOf::<Inv>::question(self.protocol)
+    fn cache_request(&self) -> Option<CacheRequest<'_>> {
+        CachingOf::<Inv>::cache_request(self.protocol)
     }
 
-    fn answer<'o>(&'o self, outcome: &'o Outcome) -> Option<Answer<'o>> {
-        CachingOf::<Inv>::answer(self.protocol, self.output_in(outcome)?)
+    fn cache_response<'o>(&'o self, outcome: &'o Outcome) -> Option<CacheResponse<'o>> {
+        CachingOf::<Inv>::cache_response(self.protocol, self.output_in(outcome)?)
     }
 
     fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool {
@@ -112,8 +112,8 @@ impl<Inv: Invoker> Cacheable for Lent<'_, Inv> {
         CachingOf::<Inv>::share(self.protocol);
     }
 
-    fn take_told(&mut self) -> Option<HeaderMap> {
-        CachingOf::<Inv>::take_told(self.protocol)
+    fn take_response_headers(&mut self) -> Option<HeaderMap> {
+        CachingOf::<Inv>::take_response_headers(self.protocol)
     }
 
     fn kept_headers(&self) -> Option<&HeaderMap> {
@@ -161,11 +161,11 @@ pub enum Uncached {}
 impl<P: Protocol> Caching<P> for Uncached {
     const APPLIES: bool = false;
 
-    fn question(_: &P) -> Option<Question<'_>> {
+    fn cache_request(_: &P) -> Option<CacheRequest<'_>> {
         None
     }
 
-    fn answer<'o>(_: &P, _: &'o P::Output) -> Option<Answer<'o>> {
+    fn cache_response<'o>(_: &P, _: &'o P::Output) -> Option<CacheResponse<'o>> {
         None
     }
 
@@ -178,12 +178,12 @@ impl<P: Protocol> Caching<P> for Uncached {
     }
 }
 
-pub enum Question<'a> {
-    Http(HttpQuestion<'a>),
+pub enum CacheRequest<'a> {
+    Http(HttpCacheRequest<'a>),
     Value { key: &'a str, kind: TypeId },
 }
 
-pub struct HttpQuestion<'a> {
+pub struct HttpCacheRequest<'a> {
     pub method: &'a Method,
     /// On a route, as it was before any router took a prefix off.
     pub url: Url<'a>,
@@ -224,13 +224,13 @@ impl<'a> From<&'a http::Uri> for Url<'a> {
     }
 }
 
-pub enum Answer<'a> {
-    Http(HttpAnswer<'a>),
+pub enum CacheResponse<'a> {
+    Http(HttpCacheResponse<'a>),
     Value { copy: Hold, size: u64 },
 }
 
 #[derive(Clone, Copy)]
-pub struct HttpAnswer<'a> {
+pub struct HttpCacheResponse<'a> {
     pub status: StatusCode,
     pub version: Version,
     pub headers: &'a HeaderMap,

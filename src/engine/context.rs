@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::{
-    AnyRequest, Attempts, Cancel, Deadline, Facts, Guards, Has, History, Hold, Plan, PlanGuard,
-    Stack, Strategy, nesting,
+    AnyRequest, Attempts, Cancel, Deadline, ExecutionPlan, Facts, Guards, Has, History, Hold,
+    PlanGuard, Stack, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
@@ -67,9 +67,9 @@ impl<Set: Stack> CallState<Set> {
 /// Everything about a call, lent to its steps for one poll.
 pub struct StepContext<'a, Set: Stack> {
     // These last for the whole call.
-    pub(super) plan: &'a Plan<Set>,
+    pub(super) plan: &'a ExecutionPlan<Set>,
     /// The same plan, to be cloned by what has to outlive the call.
-    pub shared_plan: &'a Arc<Plan<Set>>,
+    pub shared_plan: &'a Arc<ExecutionPlan<Set>>,
     pub operation: &'a OperationId,
     pub request: &'a mut dyn AnyRequest,
     pub facts: Facts,
@@ -192,9 +192,13 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     }
 
     /// Adds headers to the answer that a route's caller gets, whatever becomes of `outcome`.
-    pub fn tell_caller(&mut self, outcome: Option<&mut Outcome>, headers: Option<HeaderMap>) {
+    pub fn add_response_headers(
+        &mut self,
+        outcome: Option<&mut Outcome>,
+        headers: Option<HeaderMap>,
+    ) {
         if let Some(headers) = headers {
-            self.request.tell_caller(outcome, headers);
+            self.request.add_response_headers(outcome, headers);
         }
     }
 

@@ -93,7 +93,7 @@ pub fn conclude<Set: Stack>(
     };
     let result = result.map(|value| call.request.set_output(value));
     if is_spent {
-        call.request.spent();
+        call.request.mark_exhausted();
     }
     let ending = match &result {
         _ if is_replaced => Ending::Fallback,

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use smallvec::SmallVec;
 
-use super::{Deadline, Has, Plan, Stack, StepContext};
+use super::{Deadline, ExecutionPlan, Has, Stack, StepContext};
 use crate::engine::keyed::Entry;
 use crate::engine::rules::Rules;
 use crate::errors::{BoxError, FaultView};
@@ -83,12 +83,14 @@ type SeeFrame = fn(&dyn Any, &mut Note, &Frame<Bytes>);
 impl Code {
     const fn of<Set: Has<S>, S: GuardsBody>() -> Self {
         let frame = |plan: &dyn Any, note: &mut Note, frame: &Frame<Bytes>| {
-            if let Some(strategy) = plan.downcast_ref().and_then(Plan::<Set>::strategy::<S>) {
+            if let Some(strategy) =
+                plan.downcast_ref().and_then(ExecutionPlan::<Set>::strategy::<S>)
+            {
                 strategy.frame(note, frame);
             }
         };
         let end = |plan: &dyn Any, note, end: BodyEnd<'_>, operation: &OperationId| {
-            if let Some(plan) = plan.downcast_ref::<Plan<Set>>()
+            if let Some(plan) = plan.downcast_ref::<ExecutionPlan<Set>>()
                 && let Some(strategy) = plan.strategy::<S>()
             {
                 strategy.end(note, end, &plan.rules, operation);

@@ -269,11 +269,11 @@ pub trait Protocol: Sized {
     fn headers<'o>(&self, output: &'o Self::Output) -> Option<&'o HeaderMap>;
 
     /// Adds headers to what a remote caller gets: to `output`, and to any answer to a give-up.
-    fn tell_caller(&mut self, _output: Option<&mut Self::Output>, _headers: HeaderMap) {}
+    fn add_response_headers(&mut self, _output: Option<&mut Self::Output>, _headers: HeaderMap) {}
 
     /// Hears that the call has failed, and that for its caller to try again would multiply the
     /// attempts. `output` is the response, if the caller is to get one.
-    fn spent(&mut self, _output: Option<&mut Self::Output>) {}
+    fn mark_exhausted(&mut self, _output: Option<&mut Self::Output>) {}
 
     /// Whether a success was turned away at the door, and so says nothing of how long work takes.
     #[inline]

@@ -227,9 +227,9 @@ mod tests {
     use super::*;
     use crate::util::sync::{explore, spawn};
 
-    struct Terms(u32);
+    struct MaxKeys(u32);
 
-    impl Eviction<AtomicBool> for Terms {
+    impl Eviction<AtomicBool> for MaxKeys {
         fn max_keys(&self) -> u32 {
             self.0
         }
@@ -246,7 +246,7 @@ mod tests {
     #[test]
     fn a_flood_stays_within_the_bound_and_frees_no_live_key() {
         explore(|| {
-            let (keyed, terms) = (Keyed::<AtomicBool>::default(), Terms(100));
+            let (keyed, terms) = (Keyed::<AtomicBool>::default(), MaxKeys(100));
             let live = keyed.find(Key::Hashed(0), &terms).unwrap();
             keyed.get(&live).store(true, Relaxed);
             drop(live);
@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn newcomers_share_the_overflow_once_every_key_is_live() {
         explore(|| {
-            let (keyed, terms) = (Keyed::<AtomicBool>::default(), Terms(10));
+            let (keyed, terms) = (Keyed::<AtomicBool>::default(), MaxKeys(10));
             for key in 0..5_000 {
                 keyed.get(&keyed.find_or_share(Key::Hashed(key), &terms)).store(true, Relaxed);
             }
@@ -283,12 +283,12 @@ mod tests {
             let shared = Arc::new((Keyed::<AtomicBool>::default(), Origin::new("p", false)));
             let is_first = move |(keyed, origin): &(Keyed<AtomicBool>, Origin)| {
                 keyed
-                    .find(key(origin), &Terms(room))
+                    .find(key(origin), &MaxKeys(room))
                     .is_ok_and(|entry| !keyed.get(&entry).swap(true, Relaxed))
             };
             let twin = spawn(&shared, is_first);
             let stranger =
-                spawn(&shared, move |(keyed, _)| drop(keyed.find(Key::Hashed(9), &Terms(room))));
+                spawn(&shared, move |(keyed, _)| drop(keyed.find(Key::Hashed(9), &MaxKeys(room))));
             assert!(!(is_first(&shared) & twin.join().unwrap()));
             stranger.join().unwrap();
         }

@@ -49,7 +49,7 @@ pub use inherited::InheritedStep;
 pub use invoker::{Attempt, Attempts, Invoker, Launch, Protocol, Review, Unidentified};
 pub use needs::{Needs, Resending};
 pub use nesting::Nesting;
-pub use plan::{Has, Plan, PlanGuard, Stack, Strategy};
+pub use plan::{ExecutionPlan, Has, PlanGuard, Stack, Strategy};
 pub use request::{AnyRequest, Facts, Types};
 pub use resend::{Denial, OVER_BUDGET};
 pub use step::Step;

@@ -8,12 +8,12 @@ use crate::options::{Check, Per};
 
 /// A policy's settings and state at one time. A call keeps the plan that it started with, and a
 /// reload builds a new plan around the old state.
-pub struct Plan<Set> {
+pub struct ExecutionPlan<Set> {
     pub strategies: Set,
     pub rules: Rules,
 }
 
-impl<Set> Plan<Set> {
+impl<Set> ExecutionPlan<Set> {
     #[inline]
     pub fn strategy<S: Strategy>(&self) -> Option<&S>
     where
@@ -25,7 +25,7 @@ impl<Set> Plan<Set> {
 
 /// A call's hold on its plan. Unlike an `Arc`, it writes to no count that all workers share, for
 /// as long as its thread has few others.
-pub type PlanGuard<Set> = arc_swap::Guard<std::sync::Arc<Plan<Set>>>;
+pub type PlanGuard<Set> = arc_swap::Guard<std::sync::Arc<ExecutionPlan<Set>>>;
 
 /// A set of strategies, and the order that they run in: all of a named policy's, or a single one.
 pub trait Stack: Send + Sync + Sized + 'static {

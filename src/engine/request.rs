@@ -78,7 +78,7 @@ pub trait AnyRequest: Cacheable {
     fn content_length(&self, outcome: &Outcome) -> Option<u64>;
     fn headers<'o>(&'o self, outcome: &'o Outcome) -> Option<&'o HeaderMap>;
     fn was_turned_away(&self) -> bool;
-    fn tell_caller(&mut self, outcome: Option<&mut Outcome>, headers: HeaderMap);
+    fn add_response_headers(&mut self, outcome: Option<&mut Outcome>, headers: HeaderMap);
 
     // Changing the output.
     /// Takes a value that was sealed by this call, or by a fallback that fits it.
@@ -86,7 +86,7 @@ pub trait AnyRequest: Cacheable {
     fn take_output(&mut self) -> Option<Sealed>;
     fn attach(&mut self, guards: Guards, ran: Range<Moment>);
     fn note_attempts(&mut self, count: u32);
-    fn spent(&mut self);
+    fn mark_exhausted(&mut self);
 }
 
 /// What an attempt has come to.

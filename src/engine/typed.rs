@@ -277,13 +277,13 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         self.output.as_ref().is_some_and(|output| self.protocol.was_turned_away(output))
     }
 
-    fn tell_caller(&mut self, outcome: Option<&mut Outcome>, headers: HeaderMap) {
+    fn add_response_headers(&mut self, outcome: Option<&mut Outcome>, headers: HeaderMap) {
         let output = match outcome {
             Some(Outcome::Success) => self.output.as_mut(),
             Some(Outcome::Failed(failure)) => failure.value.as_mut().map(Sealed::get_mut),
             _ => None,
         };
-        self.protocol.tell_caller(output, headers);
+        self.protocol.add_response_headers(output, headers);
     }
 
     fn set_output(&mut self, value: Sealed) {
@@ -307,7 +307,7 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         }
     }
 
-    fn spent(&mut self) {
-        self.protocol.spent(self.output.as_mut());
+    fn mark_exhausted(&mut self) {
+        self.protocol.mark_exhausted(self.output.as_mut());
     }
 }

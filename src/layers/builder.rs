@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::fallback::Fallback;
 use super::table::{PolicyOptions, Strategies};
-use crate::engine::Plan;
+use crate::engine::ExecutionPlan;
 use crate::engine::Strategy;
 use crate::engine::rules::{Builder, Rules};
 use crate::errors::Kind;
@@ -64,8 +64,8 @@ impl PolicyBuilder {
         &self,
         identity: Arc<Identity>,
         fleet: Option<Fleet>,
-        previous: Option<&Plan<Strategies>>,
-    ) -> Plan<Strategies> {
+        previous: Option<&ExecutionPlan<Strategies>>,
+    ) -> ExecutionPlan<Strategies> {
         let mut rules = Rules::new(identity, self.code.clone(), self.options.http.clone());
         (rules.sql, rules.fleet) = (self.options.sql.clone(), fleet);
         rules.priority = self.options.priority;
@@ -78,7 +78,7 @@ impl PolicyBuilder {
         let state = previous.map_or(&none, |previous| &previous.strategies);
         let strategies = Strategies::build(&self.options, state, &rules);
         rules.provide_for(strategies.needs().and(Fallback.needs()));
-        Plan { strategies, rules }
+        ExecutionPlan { strategies, rules }
     }
 
     /// The strategies that are on, outermost first.

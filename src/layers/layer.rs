@@ -7,7 +7,9 @@ use std::sync::Arc;
 use tower_layer::Layer;
 
 use crate::engine::rules::{Builder, Rules};
-use crate::engine::{AttemptAccounting, AttemptStep, Has, Plan, PlanGuard, Stack, Strategy};
+use crate::engine::{
+    AttemptAccounting, AttemptStep, ExecutionPlan, Has, PlanGuard, Stack, Strategy,
+};
 use crate::options::{Check, HttpOptions, InvalidOption, require};
 use crate::protocol::service::mode::{Auto, Http, modes};
 use crate::protocol::service::{Protected, Source};
@@ -84,7 +86,7 @@ impl<S: Strategy> StrategyLayer<S> {
         let mut rules = Rules::new(Arc::new(Identity::new(name, true)), code, http);
         let strategies = Alone(S::build(&options, None, &rules));
         rules.provide_for(strategies.0.needs());
-        Ok(Self::of(Single(Arc::new(Plan { strategies, rules })), ServiceId::new()))
+        Ok(Self::of(Single(Arc::new(ExecutionPlan { strategies, rules })), ServiceId::new()))
     }
 }
 
@@ -128,7 +130,7 @@ impl<S: Strategy> Stack for Alone<S> {
 }
 
 /// A plan that never changes.
-pub struct Single<S>(Arc<Plan<Alone<S>>>);
+pub struct Single<S>(Arc<ExecutionPlan<Alone<S>>>);
 
 impl<S: Strategy> Source for Single<S> {
     type Stack = Alone<S>;

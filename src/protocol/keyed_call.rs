@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::engine::caching::{Answer, Caching, Question, Replayed, Stale};
+use crate::engine::caching::{CacheRequest, CacheResponse, Caching, Replayed, Stale};
 use crate::engine::rules::Rules;
 use crate::engine::{Guards, Protocol, Unidentified};
 use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Verdict};
@@ -111,13 +111,13 @@ impl<T: Clone + Send + Sync + 'static> Protocol for KeyedCall<T> {
 pub enum ValueCaching {}
 
 impl<T: Clone + Send + Sync + 'static> Caching<KeyedCall<T>> for ValueCaching {
-    fn question(call: &KeyedCall<T>) -> Option<Question<'_>> {
-        Some(Question::Value { key: &call.key, kind: TypeId::of::<T>() })
+    fn cache_request(call: &KeyedCall<T>) -> Option<CacheRequest<'_>> {
+        Some(CacheRequest::Value { key: &call.key, kind: TypeId::of::<T>() })
     }
 
-    fn answer<'o>(call: &KeyedCall<T>, output: &'o Cached<T>) -> Option<Answer<'o>> {
+    fn cache_response<'o>(call: &KeyedCall<T>, output: &'o Cached<T>) -> Option<CacheResponse<'o>> {
         let size = size_of::<T>().saturating_add((call.heap_size)(&output.value));
-        Some(Answer::Value { copy: Arc::new(output.value.clone()), size: size as u64 })
+        Some(CacheResponse::Value { copy: Arc::new(output.value.clone()), size: size as u64 })
     }
 
     fn replay(_: &KeyedCall<T>, kept: Replayed<'_>, stale: Option<Stale>) -> Option<Cached<T>> {

@@ -6,7 +6,7 @@ use super::marks::marks;
 use super::{PlanCell, Registry, scope};
 use crate::config::DEFAULT;
 use crate::engine::caching::RouteCaches;
-use crate::engine::{Plan, PlanGuard};
+use crate::engine::{ExecutionPlan, PlanGuard};
 use crate::errors::verdict::Marks;
 use crate::layers::table::Strategies;
 use crate::protocol::service::Source;
@@ -113,7 +113,7 @@ impl Handle {
         Some(self.bound.get_or_init(|| (cell.clone(), self.operation_in(&cell.plan()))))
     }
 
-    fn operation_in(&self, plan: &Plan<Strategies>) -> Option<OperationId> {
+    fn operation_in(&self, plan: &ExecutionPlan<Strategies>) -> Option<OperationId> {
         Some(plan.rules.identity.operations.named(self.operation.as_ref()?))
     }
 

@@ -4,7 +4,7 @@ use arc_swap::ArcSwap;
 
 use super::Settings;
 use crate::config::ConfigError;
-use crate::engine::{Plan, PlanGuard};
+use crate::engine::{ExecutionPlan, PlanGuard};
 use crate::layers::CacheOptions;
 use crate::layers::circuit_breaker::Breaker;
 use crate::layers::endpoints::AllowedHosts;
@@ -13,7 +13,7 @@ use crate::telemetry::Identity;
 use crate::util::time::Moment;
 
 /// Holds the current plan of one name.
-pub struct PlanCell(ArcSwap<Plan<Strategies>>);
+pub struct PlanCell(ArcSwap<ExecutionPlan<Strategies>>);
 
 impl PlanCell {
     pub fn new(name: &str, settings: &Settings, is_observed: bool) -> Arc<Self> {
@@ -75,13 +75,13 @@ impl PlanCell {
     }
 
     /// Swaps in a new plan around the old state, and gives back the old plan.
-    pub fn update(&self, settings: &Settings) -> Arc<Plan<Strategies>> {
+    pub fn update(&self, settings: &Settings) -> Arc<ExecutionPlan<Strategies>> {
         let old = self.0.load_full();
         self.0.swap(Arc::new(build(old.rules.identity.clone(), settings, Some(&old))))
     }
 
     /// Like [`update`](Self::update), but the new plan can be isolated even without a breaker.
-    pub fn make_isolable(&self, settings: &Settings) -> Arc<Plan<Strategies>> {
+    pub fn make_isolable(&self, settings: &Settings) -> Arc<ExecutionPlan<Strategies>> {
         let old = self.0.load_full();
         let mut plan = build(old.rules.identity.clone(), settings, Some(&old));
         plan.strategies.make_isolable(&plan.rules);
@@ -92,8 +92,8 @@ impl PlanCell {
 fn build(
     identity: Arc<Identity>,
     settings: &Settings,
-    previous: Option<&Plan<Strategies>>,
-) -> Plan<Strategies> {
+    previous: Option<&ExecutionPlan<Strategies>>,
+) -> ExecutionPlan<Strategies> {
     let (mut policy, is_own) = settings.with_inherited_code(identity.name());
     // A name that a typo has left to `default` must not lose its isolations with its own `shared`.
     if let (false, Some(options), Some(old)) =

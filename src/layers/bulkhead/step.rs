@@ -12,7 +12,9 @@ use super::{Bulkhead, Release, Shared};
 use crate::engine::keyed::Entry;
 use crate::engine::nesting::{self, Address, Loan};
 use crate::engine::rules::Rules;
-use crate::engine::{BodyEnd, Cancel, GuardsBody, Has, Hold, Note, Plan, Step, StepContext};
+use crate::engine::{
+    BodyEnd, Cancel, ExecutionPlan, GuardsBody, Has, Hold, Note, Step, StepContext,
+};
 use crate::errors::outcome::{Outcome, Refusal};
 use crate::telemetry::{Counted, Metric, OperationId, Reporter, Side};
 use crate::util::time::nanos;
@@ -84,7 +86,7 @@ impl Slot {
 struct OwnedSlot<Set: Has<Bulkhead>> {
     slot: Slot,
     is_stream: AtomicBool,
-    plan: Arc<Plan<Set>>,
+    plan: Arc<ExecutionPlan<Set>>,
     operation: OperationId,
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::fetch::Fetch;
-use super::flights::News;
+use super::flights::FetchResult;
 use crate::engine::caching::Fork;
 use crate::engine::{
     CallState, Cancel, Deadline, Guards, History, Nesting, PlanGuard, Stack, Step, StepContext,
@@ -36,7 +36,7 @@ struct Returned {
     outcome: Outcome,
     output: Option<Sealed>,
     guards: Option<Guards>,
-    told: Option<HeaderMap>,
+    response_headers: Option<HeaderMap>,
     history: History,
 }
 
@@ -80,7 +80,7 @@ impl Detached {
             // Its runtime has shut down.
             return Poll::Ready(Outcome::failed(Fault::Shared, None, Verdict::fault().neutral()));
         };
-        let Returned { mut outcome, output, guards, told, mut history } =
+        let Returned { mut outcome, output, guards, response_headers, mut history } =
             returned.unwrap_or_else(|panic| resume_unwind(panic));
 
         history.started = call.history.started;
@@ -88,7 +88,7 @@ impl Detached {
         if let Some(output) = output {
             call.request.set_output(output);
         }
-        call.tell_caller(Some(&mut outcome), told);
+        call.add_response_headers(Some(&mut outcome), response_headers);
         Poll::Ready(outcome)
     }
 }
@@ -110,7 +110,7 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
         catch_unwind(AssertUnwindSafe(|| self.poll_steps(cx))).unwrap_or_else(|panic| {
             self.cancel();
             if let Some((fetch, caller)) = self.ends.take() {
-                fetch.end(&News::failed());
+                fetch.end(&FetchResult::failed());
                 _ = caller.send(Err(panic));
             }
             Poll::Ready(())
@@ -144,7 +144,7 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
                 outcome,
                 output: call.request.take_output(),
                 guards: call.guards.take(),
-                told: call.request.take_told(),
+                response_headers: call.request.take_response_headers(),
                 history: std::mem::take(call.history),
             }));
         }

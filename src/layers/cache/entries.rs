@@ -8,8 +8,8 @@ use std::thread::available_parallelism;
 use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
 use super::CacheOptions;
-use super::entry::Entry;
-use super::question::Kind;
+use super::entry::CacheEntry;
+use super::key::Kind;
 use crate::util::time::Moment;
 
 /// What an entry takes beside its key and content: its places in the tables and the index, which
@@ -22,52 +22,52 @@ const SMALL: u64 = 16 << 10;
 pub type Key = Arc<[u8]>;
 
 #[derive(Clone)]
-pub enum Known {
-    Answer(Arc<Entry>),
+pub enum Cached {
+    Entry(Arc<CacheEntry>),
     /// The last answer could not be shared, so until this moment calls do not wait for each other.
     Unshareable(Moment),
     /// Holds the place of a body that is being recorded.
-    Room(u64),
+    Reservation(u64),
 }
 
 pub struct Entries {
-    table: quick_cache::sync::Cache<Key, Known, BySize, DefaultHashBuilder, BySize>,
+    table: quick_cache::sync::Cache<Key, Cached, BySize, DefaultHashBuilder, BySize>,
     max_size: u64,
     max_entry_size: u64,
     /// The bytes of all rooms, how many are in the table, and how many there have been.
     recording: AtomicU64,
-    rooms: AtomicU64,
-    rooms_made: AtomicU64,
+    reservations: AtomicU64,
+    next_reservation: AtomicU64,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Key, Known> for BySize {
-    fn weight(&self, key: &Key, known: &Known) -> u64 {
-        let size = match known {
-            Known::Answer(entry) => entry.size(),
-            Known::Unshareable(_) => 0,
-            Known::Room(size) => *size,
+impl Weighter<Key, Cached> for BySize {
+    fn weight(&self, key: &Key, cached: &Cached) -> u64 {
+        let size = match cached {
+            Cached::Entry(entry) => entry.size(),
+            Cached::Unshareable(_) => 0,
+            Cached::Reservation(size) => *size,
         };
         size.saturating_add(key.len() as u64 + OVERHEAD)
     }
 }
 
-impl Lifecycle<Key, Known> for BySize {
+impl Lifecycle<Key, Cached> for BySize {
     /// What is evicted, to be dropped outside the table's lock.
-    type RequestState = Vec<Known>;
+    type RequestState = Vec<Cached>;
 
-    fn begin_request(&self) -> Vec<Known> {
+    fn begin_request(&self) -> Vec<Cached> {
         Vec::new()
     }
 
-    fn is_pinned(&self, _: &Key, known: &Known) -> bool {
-        matches!(known, Known::Room(_))
+    fn is_pinned(&self, _: &Key, cached: &Cached) -> bool {
+        matches!(cached, Cached::Reservation(_))
     }
 
-    fn on_evict(&self, evicted: &mut Vec<Known>, _: Key, known: Known) {
-        evicted.push(known);
+    fn on_evict(&self, evicted: &mut Vec<Cached>, _: Key, cached: Cached) {
+        evicted.push(cached);
     }
 }
 
@@ -92,41 +92,49 @@ impl Entries {
             .unwrap_or_else(|_| unreachable!("both capacities are set"));
         let table =
             quick_cache::sync::Cache::with_options(sizes, BySize, Default::default(), BySize);
-        for (key, known) in previous.iter().flat_map(|previous| previous.table.iter()) {
-            if !matches!(known, Known::Room(_)) {
-                table.insert(key, known);
+        for (key, cached) in previous.iter().flat_map(|previous| previous.table.iter()) {
+            if !matches!(cached, Cached::Reservation(_)) {
+                table.insert(key, cached);
             }
         }
-        let (recording, rooms, rooms_made) = Default::default();
-        Arc::new(Self { table, max_size, max_entry_size, recording, rooms, rooms_made })
+        let (recording, reservations, next_reservation) = Default::default();
+        Arc::new(Self {
+            table,
+            max_size,
+            max_entry_size,
+            recording,
+            reservations,
+            next_reservation,
+        })
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<Known> {
-        let known = self.table.get(key)?;
-        if matches!(&known, Known::Answer(entry) if !entry.version.is_current()) {
+    pub fn get(&self, key: &[u8]) -> Option<Cached> {
+        let cached = self.table.get(key)?;
+        if matches!(&cached, Cached::Entry(entry) if !entry.version.is_current()) {
             self.table.remove_if(
                 key,
-                |known| matches!(known, Known::Answer(entry) if !entry.version.is_current()),
+                |cached| matches!(cached, Cached::Entry(entry) if !entry.version.is_current()),
             );
             return None;
         }
-        Some(known)
+        Some(cached)
     }
 
-    /// Notes what a fetch that began at `asked` has found, unless a later one was quicker.
-    pub fn put(&self, key: &Key, known: Option<Known>, asked: Moment) {
-        if matches!(self.table.peek(key), Some(Known::Answer(kept)) if kept.asked > asked) {
+    /// Notes what a fetch that began at `requested_at` has found, unless a later one was quicker.
+    pub fn put(&self, key: &Key, cached: Option<Cached>, requested_at: Moment) {
+        if matches!(self.table.peek(key), Some(Cached::Entry(kept)) if kept.requested_at > requested_at)
+        {
             return;
         }
-        match known {
-            Some(known) => self.table.insert(key.clone(), known),
+        match cached {
+            Some(cached) => self.table.insert(key.clone(), cached),
             None => drop(self.table.remove(key)),
         }
     }
 
     pub fn clear(&self) {
-        self.table.retain(|_, known| matches!(known, Known::Room(_)));
+        self.table.retain(|_, cached| matches!(cached, Cached::Reservation(_)));
     }
 
     pub fn max_entry_size(&self) -> u64 {
@@ -134,7 +142,7 @@ impl Entries {
     }
 
     pub fn count(&self) -> u64 {
-        (self.table.len() as u64).saturating_sub(self.rooms.load(Relaxed))
+        (self.table.len() as u64).saturating_sub(self.reservations.load(Relaxed))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -143,24 +151,25 @@ impl Entries {
 }
 
 /// Memory for a body that is being recorded. Entries are evicted to make it.
-pub struct Room {
+pub struct Reservation {
     entries: Arc<Entries>,
     key: Key,
     size: u64,
     is_in_table: bool,
 }
 
-impl Room {
+impl Reservation {
     pub fn new(entries: &Arc<Entries>) -> Self {
-        let number = entries.rooms_made.fetch_add(1, Relaxed).to_le_bytes();
-        let key = [Kind::Room as u8].into_iter().chain(number).collect();
+        let number = entries.next_reservation.fetch_add(1, Relaxed).to_le_bytes();
+        let key = [Kind::Reservation as u8].into_iter().chain(number).collect();
         Self { entries: entries.clone(), key, size: 0, is_in_table: false }
     }
 
     /// False if recording would then take more than half of the cache, or three quarters for a
     /// small body.
     pub fn grow_to(&mut self, size: u64) -> bool {
-        let Entries { table, max_size, max_entry_size, recording, rooms, .. } = &*self.entries;
+        let Entries { table, max_size, max_entry_size, recording, reservations, .. } =
+            &*self.entries;
         let share = if size <= SMALL { max_size / 4 * 3 } else { max_size / 2 };
         let (more, most) = (size.saturating_sub(self.size), share.max(*max_entry_size));
         let add = |used: u64| used.checked_add(more).filter(|all| *all <= most);
@@ -169,9 +178,9 @@ impl Room {
         }
         self.size += more;
         if !std::mem::replace(&mut self.is_in_table, true) {
-            rooms.fetch_add(1, Relaxed);
+            reservations.fetch_add(1, Relaxed);
         }
-        table.insert(self.key.clone(), Known::Room(self.size));
+        table.insert(self.key.clone(), Cached::Reservation(self.size));
         true
     }
 
@@ -180,12 +189,12 @@ impl Room {
     pub fn leave_table(&mut self) {
         if std::mem::take(&mut self.is_in_table) {
             self.entries.table.remove(&self.key);
-            self.entries.rooms.fetch_sub(1, Relaxed);
+            self.entries.reservations.fetch_sub(1, Relaxed);
         }
     }
 }
 
-impl Drop for Room {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.leave_table();
         self.entries.recording.fetch_sub(self.size, Relaxed);

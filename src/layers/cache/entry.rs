@@ -8,13 +8,13 @@ use super::index::Version;
 use crate::engine::Hold;
 use crate::util::time::{Moment, nanos};
 
-pub struct Entry {
+pub struct CacheEntry {
     pub content: Content,
-    pub terms: Terms,
+    pub freshness: Freshness,
     pub version: Version,
     /// When its fetch began, and when the answer came.
-    pub asked: Moment,
-    pub arrived: Moment,
+    pub requested_at: Moment,
+    pub received_at: Moment,
 }
 
 pub enum Content {
@@ -24,7 +24,7 @@ pub enum Content {
 
 /// What an answer says of itself. Where it names no span, the options of the day apply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct Freshness {
     pub lifetime: Option<Duration>,
     /// How old it says that it is.
     pub age: Duration,
@@ -32,24 +32,24 @@ pub struct Terms {
     pub stale_while_revalidate: Option<Duration>,
     pub is_never_stale: bool,
     /// Whether only those get it who were waiting for it.
-    pub is_fleeting: bool,
+    pub is_for_waiters_only: bool,
     /// Whether a nested policy's cache gave it as a stale answer.
     pub came_stale: bool,
 }
 
-impl Entry {
+impl CacheEntry {
     /// The time that the fetch took counts, as RFC 9111 has it.
     #[inline]
     pub fn age(&self, now: Moment) -> Duration {
-        self.terms.age.saturating_add(now.since(self.asked))
+        self.freshness.age.saturating_add(now.since(self.requested_at))
     }
 
     #[inline]
     pub fn expires(&self, options: &CacheOptions) -> Moment {
-        match self.terms.lifetime {
-            None => self.arrived + options.ttl,
+        match self.freshness.lifetime {
+            None => self.received_at + options.ttl,
             Some(lifetime) => Moment::from_bits(
-                (self.asked + lifetime).bits().saturating_sub(nanos(self.terms.age)),
+                (self.requested_at + lifetime).bits().saturating_sub(nanos(self.freshness.age)),
             ),
         }
     }
@@ -60,34 +60,38 @@ impl Entry {
     }
 
     pub fn may_answer_errors(&self, options: &CacheOptions, now: Moment) -> bool {
-        self.is_within(self.terms.stale_if_error.unwrap_or(options.stale_if_error), options, now)
+        self.is_within(
+            self.freshness.stale_if_error.unwrap_or(options.stale_if_error),
+            options,
+            now,
+        )
     }
 
     pub fn may_answer_while_fetching(&self, options: &CacheOptions, now: Moment) -> bool {
-        let span = self.terms.stale_while_revalidate.unwrap_or(options.stale_while_revalidate);
+        let span = self.freshness.stale_while_revalidate.unwrap_or(options.stale_while_revalidate);
         self.version.is_certain() && self.is_within(span, options, now)
     }
 
     fn is_within(&self, span: Duration, options: &CacheOptions, now: Moment) -> bool {
-        !self.terms.is_never_stale
+        !self.freshness.is_never_stale
             && self.version.is_current()
             && now < self.expires(options) + span
     }
 
     /// Whether each caller has to ask the dependency about it, even those who were waiting for it.
     pub fn needs_validation_for_each(&self, options: &CacheOptions) -> bool {
-        self.terms.is_never_stale && !self.is_fresh(options, self.arrived)
+        self.freshness.is_never_stale && !self.is_fresh(options, self.received_at)
     }
 
     /// Whether a later call could make use of it.
     pub fn is_worth_keeping(&self, options: &CacheOptions, now: Moment) -> bool {
         let has_validator =
             matches!(&self.content, Content::Http(stored) if stored.has_validator());
-        !self.terms.is_fleeting
+        !self.freshness.is_for_waiters_only
             && (self.is_fresh(options, now)
                 || self.may_answer_errors(options, now)
                 || self.may_answer_while_fetching(options, now)
-                || (has_validator && self.terms.lifetime.is_some()))
+                || (has_validator && self.freshness.lifetime.is_some()))
     }
 
     pub fn size(&self) -> u64 {

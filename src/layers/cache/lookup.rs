@@ -4,61 +4,60 @@ use std::sync::Arc;
 
 use super::Cache;
 use super::detached::{Detached, UNATTENDED};
-use super::entries::{Key, Known};
-use super::entry::{Content, Entry};
+use super::entries::{Cached, Key};
+use super::entry::{CacheEntry, Content};
 use super::fetch::{Fetch, restore};
-use super::flights::Part;
-use super::http::request::{Asker, Conditions, Wishes};
-use super::question::{self, KeyBuffer, Role};
-use super::reply::{self, Lack, Why};
+use super::flights::FlightRole;
+use super::http::request::{Conditions, RequestDirectives, Requester};
+use super::key::{self, KeyBuffer, Role};
+use super::pending::{PendingLookup, Read, Stage};
+use super::reply::{self, Source, StaleReason};
 use super::tally::Served;
-use super::visit::{Read, Stage, Visit};
 use super::write::Write;
 use crate::engine::nesting::{self, Address};
 use crate::engine::{Has, Step, StepContext};
 use crate::errors::outcome::{Outcome, Refusal};
 
 pub enum Found {
-    Answer(Outcome),
+    Done(Outcome),
     /// The call goes on, and the cache has more to do with it unless this is `None`.
-    Visit(Option<Box<Visit>>),
-}
-
-/// Whether a call that finds no answer may wait for another's.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Company {
-    Welcome,
-    Alone,
+    Pending(Option<Box<PendingLookup>>),
 }
 
 #[inline(never)]
 pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
-    company: Company,
+    may_coalesce: bool,
     call: &mut StepContext<'_, Set>,
 ) -> Found {
     let mut key = KeyBuffer::default();
-    let (asker, wishes) = match question::role(&cache.sharing, call, &mut key) {
-        Role::Read(asker, wishes) => (asker, wishes),
-        Role::None => return Found::Visit(None),
-        Role::NoPeerAddress => return Found::Answer(call.refuse(Refusal::MissingPeer)),
+    let (requester, directives) = match key::role(&cache.key_rules, call, &mut key) {
+        Role::Read(requester, directives) => (requester, directives),
+        Role::None => return Found::Pending(None),
+        Role::NoPeerAddress => return Found::Done(call.refuse(Refusal::MissingPeer)),
         Role::Write(name) => {
             let write = Write::begin([cache.index.clone()], name, call);
-            return Found::Visit(Some(Box::new(Visit::Write(write))));
+            return Found::Pending(Some(Box::new(PendingLookup::Write(write))));
         }
     };
     loop {
-        let known = cache.entries.get(key.bytes());
-        if let Some(Known::Answer(entry)) = &known
-            && satisfies(entry, wishes, cache, call)
-            && let Some(outcome) = reply::replay(entry, Why::Hit, wishes.is_conditional, call)
+        let cached = cache.entries.get(key.bytes());
+        if let Some(Cached::Entry(entry)) = &cached
+            && satisfies(entry, directives, cache, call)
+            && let Some(outcome) =
+                reply::replay(entry, Source::Hit, directives.is_conditional, call)
         {
             cache.tally.count(Served::Hit, call.reporter());
-            return Found::Answer(outcome);
+            return Found::Done(outcome);
         }
-        if let Some(found) =
-            miss::<Set, Inner>(cache, key.bytes().into(), known, (asker, wishes), company, call)
-        {
+        if let Some(found) = miss::<Set, Inner>(
+            cache,
+            key.bytes().into(),
+            cached,
+            (requester, directives),
+            may_coalesce,
+            call,
+        ) {
             return found;
         }
     }
@@ -66,43 +65,43 @@ pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
 
 #[inline]
 fn satisfies<Set: Has<Cache>>(
-    entry: &Entry,
-    wishes: Wishes,
+    entry: &CacheEntry,
+    directives: RequestDirectives,
     cache: &Cache,
     call: &mut StepContext<'_, Set>,
 ) -> bool {
     let now = call.now();
-    entry.is_fresh(&cache.options, now + wishes.min_fresh.unwrap_or_default())
-        && !wishes.no_cache
-        && wishes.max_age.is_none_or(|most| entry.age(now) < most)
+    entry.is_fresh(&cache.options, now + directives.min_fresh.unwrap_or_default())
+        && !directives.no_cache
+        && directives.max_age.is_none_or(|most| entry.age(now) < most)
         && entry.version.is_certain()
 }
 
-/// Finds the call its part in a fetch. `None` if what is `known` has changed meanwhile.
+/// Finds the call its part in a fetch. `None` if what is `cached` has changed meanwhile.
 #[inline(never)]
 fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
     key: Key,
-    known: Option<Known>,
-    (asker, wishes): (Asker, Wishes),
-    company: Company,
+    cached: Option<Cached>,
+    (requester, directives): (Requester, RequestDirectives),
+    may_coalesce: bool,
     call: &mut StepContext<'_, Set>,
 ) -> Option<Found> {
     let (now, options) = (call.now(), &cache.options);
-    let (previous, is_apart) = match known {
-        Some(Known::Answer(entry)) => {
+    let (previous, is_uncacheable) = match cached {
+        Some(Cached::Entry(entry)) => {
             (Some(entry.clone()), entry.needs_validation_for_each(options))
         }
-        Some(Known::Unshareable(until)) => (None, now < until),
-        Some(Known::Room(_)) | None => (None, false),
+        Some(Cached::Unshareable(until)) => (None, now < until),
+        Some(Cached::Reservation(_)) | None => (None, false),
     };
-    let stale = previous.clone().filter(|_| wishes.allow_stale());
-    let mut read = Read::new(stale, asker, options, call);
-    let visit = |read| Some(Found::Visit(Some(Box::new(Visit::Read(read)))));
-    let Some(question) = call.request.question() else {
-        return Some(Found::Visit(None));
+    let stale = previous.clone().filter(|_| directives.allow_stale());
+    let mut read = Read::new(stale, requester, options, call);
+    let pending = |read| Some(Found::Pending(Some(Box::new(PendingLookup::Read(read)))));
+    let Some(request) = call.request.cache_request() else {
+        return Some(Found::Pending(None));
     };
-    let version = cache.index.version(&question::name_of(&question));
+    let version = cache.index.version(&key::name_of(&request));
     // What a write may have changed must not come back by a 304 to its date.
     let to_validate = previous.as_ref().filter(|entry| entry.version.is(&version));
     let to_validate = to_validate.and_then(|entry| match &entry.content {
@@ -110,25 +109,25 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
         _ => None,
     });
     // A 304 to the caller's own conditions would be of no use to others.
-    let is_own = wishes.no_cache || (asker.is_conditional && to_validate.is_none());
+    let is_own = directives.no_cache || (requester.is_conditional && to_validate.is_none());
 
-    let mut duty = None;
+    let mut leader = None;
     // Another's fetch may be waiting for the very slot that this call's caller holds.
     let holds_slot = nesting::holds_slot_of(Address::of(&*call.rules().identity));
-    if company == Company::Welcome && !is_apart && !is_own && !holds_slot {
+    if may_coalesce && !is_uncacheable && !is_own && !holds_slot {
         // Without a timeout a fetch may hang for good, and must not take every later call with it.
         let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let closes = cache.time_limit.map_or(deadline.min(now + UNATTENDED), |limit| now + limit);
-        let has_news = || match cache.entries.get(&key) {
-            Some(Known::Answer(entry)) => {
+        let has_new_entry = || match cache.entries.get(&key) {
+            Some(Cached::Entry(entry)) => {
                 previous.as_ref().is_none_or(|seen| !Arc::ptr_eq(seen, &entry))
             }
             _ => false,
         };
-        match cache.flights.take_part(&key, &version, (now, closes), has_news) {
-            Part::LookAgain => return None,
-            Part::Wait(news, closes) => read.wait_for(news, closes, cache),
-            Part::Fetch(own) => duty = Some(own),
+        match cache.flights.join_or_lead(&key, &version, (now, closes), has_new_entry) {
+            FlightRole::LookAgain => return None,
+            FlightRole::Wait(result, closes) => read.wait_for(result, closes, cache),
+            FlightRole::Lead(own) => leader = Some(own),
         }
     }
 
@@ -143,13 +142,13 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
             cache: cache.clone(),
             key,
             version,
-            asker,
-            asked: now,
+            requester,
+            requested_at: now,
             previous,
             replaced: replaced.clone(),
-            duty,
+            leader,
         });
-        let detached = if fetch.duty.is_some() {
+        let detached = if fetch.leader.is_some() {
             Detached::start::<Set, Inner>(fetch, call)
         } else {
             Err(fetch)
@@ -158,14 +157,14 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
             Ok(detached) => read.stage = Stage::Detached(detached),
             Err(fetch) => {
                 call.request.share();
-                read.stage = Stage::Here(Some(fetch));
-                return visit(read);
+                read.stage = Stage::Inline(Some(fetch));
+                return pending(read);
             }
         }
         restore(replaced.as_ref(), call);
     }
-    match read.stale_answer(Lack::Fetching, cache, call) {
-        Some(outcome) => Some(Found::Answer(outcome)),
-        None => visit(read),
+    match read.serve_stale(StaleReason::Fetching, cache, call) {
+        Some(outcome) => Some(Found::Done(outcome)),
+        None => pending(read),
     }
 }

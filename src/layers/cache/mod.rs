@@ -1,6 +1,6 @@
 //! Answers from earlier results, and makes one fetch for a crowd.
 //!
-//! 1. `question` makes a call's key, and `lookup` finds its entry. A fresh one is the answer.
+//! 1. `request` makes a call's key, and `lookup` finds its entry. A fresh one is the answer.
 //! 2. Otherwise the call waits for the fetch that `flights` has under way for its key, or makes one.
 //! 3. `fetch` judges the outcome, has `recording` copy its body, puts it among the `entries`, and
 //!    tells those who wait.
@@ -16,14 +16,14 @@ mod flights;
 mod http;
 mod index;
 mod inspect;
+mod key;
 mod lookup;
 mod options;
-mod question;
+mod pending;
 mod recording;
 mod reply;
 mod step;
 mod tally;
-mod visit;
 mod write;
 
 use std::sync::Arc;
@@ -32,8 +32,8 @@ use std::time::Duration;
 use entries::Entries;
 use flights::Flights;
 use index::Index;
+use key::KeyRules;
 pub use options::CacheOptions;
-use question::Sharing;
 pub use tally::CacheStatus;
 use tally::Tally;
 
@@ -74,7 +74,7 @@ pub struct Cache(Arc<Parts>);
 
 pub struct Parts {
     options: CacheOptions,
-    sharing: Sharing,
+    key_rules: KeyRules,
     time_limit: Option<Duration>,
     entries: Arc<Entries>,
     flights: Arc<Flights>,
@@ -108,9 +108,9 @@ impl Strategy for Cache {
     }
 
     fn build(options: &CacheOptions, previous: Option<&Self>, rules: &Rules) -> Self {
-        let sharing = Sharing::new(options, &rules.http);
+        let key_rules = KeyRules::new(options, &rules.http);
         // Under other rules, an old key could be that of another request.
-        let alike = previous.filter(|previous| previous.sharing == sharing);
+        let alike = previous.filter(|previous| previous.key_rules == key_rules);
         // Nobody should wait for a fetch without the timeout that a reload has brought.
         let flights = alike.filter(|previous| previous.time_limit == rules.time_limit);
         Self(Arc::new(Parts {
@@ -120,7 +120,7 @@ impl Strategy for Cache {
             flights: flights.map(|previous| previous.flights.clone()).unwrap_or_default(),
             index: Index::of(&rules.resources.cache),
             tally: previous.map_or_else(|| Tally::new(rules), |previous| previous.tally.clone()),
-            sharing,
+            key_rules,
         }))
     }
 
@@ -132,7 +132,7 @@ impl Strategy for Cache {
 impl Cache {
     /// Forgets what is kept or being fetched under a key of the user's, or for a URL.
     pub fn purge(&self, key: &str) {
-        self.index.invalidate(&question::name_of_value(key));
+        self.index.invalidate(&key::name_of_value(key));
         if let Ok(uri) = key.parse::<::http::Uri>() {
             self.index.invalidate(&http::resource::name((&uri).into()));
         }

@@ -18,10 +18,10 @@ use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 use tracing::Instrument;
 
-use super::entries::Room;
-use super::entry::{Content, Entry};
+use super::entries::Reservation;
+use super::entry::{CacheEntry, Content};
 use super::fetch::Fetch;
-use super::flights::News;
+use super::flights::FetchResult;
 use crate::engine::caching::BoxBody;
 use crate::errors::BoxError;
 use crate::util::time::Moment;
@@ -34,7 +34,7 @@ type Item = Result<Frame<Bytes>, BoxError>;
 pub struct Recording {
     pub fetch: Fetch,
     /// As yet without its body.
-    pub entry: Entry,
+    pub entry: CacheEntry,
     /// What `Content-Length` says.
     pub length: Option<u64>,
     /// When those who wait have had enough.
@@ -63,7 +63,7 @@ struct Ending {
 /// A buffer that counts for as long as its caller holds any of it.
 struct Counted {
     bytes: Bytes,
-    _room: Room,
+    _reservation: Reservation,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -77,7 +77,7 @@ enum Stop {
     Broke(BoxError),
     /// It is too large or has trailers, as this frame shows.
     Unfit(Option<Frame<Bytes>>),
-    NoRoom(Option<Frame<Bytes>>),
+    NoMemory(Option<Frame<Bytes>>),
     TooSlow,
 }
 
@@ -107,16 +107,18 @@ impl Recording {
         shared: Arc<Mutex<Shared>>,
         caller: oneshot::Sender<()>,
     ) {
-        let (shared, mut room) = (Handover(shared), Room::new(&self.fetch.cache.entries));
-        let stop = self.record(&mut source, &shared.0, &mut room, caller).await;
+        let (shared, mut reservation) =
+            (Handover(shared), Reservation::new(&self.fetch.cache.entries));
+        let stop = self.record(&mut source, &shared.0, &mut reservation, caller).await;
         let mut buffer = std::mem::take(&mut shared.0.lock().buffer);
         buffer.shrink_to_fit();
         let rest = (!source.is_end_stream()).then_some(source);
         let bytes = Bytes::from(buffer);
         if matches!(stop, Stop::Complete) {
-            room.leave_table();
+            reservation.leave_table();
         }
-        let recorded = Bytes::from_owner(Counted { bytes: bytes.clone(), _room: room });
+        let recorded =
+            Bytes::from_owner(Counted { bytes: bytes.clone(), _reservation: reservation });
         let mut ending = Ending { recorded, next: None, rest };
         let Self { fetch, mut entry, .. } = self;
         match stop {
@@ -128,15 +130,15 @@ impl Recording {
             }
             Stop::Broke(error) => {
                 (ending.next, ending.rest) = (Some(Err(error)), None);
-                fetch.end(&News::failed());
+                fetch.end(&FetchResult::failed());
             }
             Stop::Unfit(frame) => {
                 ending.next = frame.map(Ok);
-                fetch.keep_apart();
+                fetch.mark_uncacheable();
             }
-            Stop::NoRoom(frame) => {
+            Stop::NoMemory(frame) => {
                 ending.next = frame.map(Ok);
-                fetch.end(&News::Unshareable);
+                fetch.end(&FetchResult::Unshareable);
             }
             Stop::TooSlow => {}
         }
@@ -149,17 +151,17 @@ impl Recording {
         &mut self,
         source: &mut BoxBody,
         shared: &Mutex<Shared>,
-        room: &mut Room,
+        reservation: &mut Reservation,
         mut caller: oneshot::Sender<()>,
     ) -> Stop {
         let most = self.fetch.cache.entries.max_entry_size();
         match self.length {
             Some(length) if length > most => return Stop::Unfit(None),
-            Some(length) if !room.grow_to(length) => return Stop::NoRoom(None),
+            Some(length) if !reservation.grow_to(length) => return Stop::NoMemory(None),
             length => shared.lock().buffer.reserve_exact(length.unwrap_or(0) as usize),
         }
         let mut stalled = pin!(sleep_until(self.stalled_at.instant()));
-        let mut too_long = pin!(sleep_until((self.entry.arrived + LONGEST).instant()));
+        let mut too_long = pin!(sleep_until((self.entry.received_at + LONGEST).instant()));
         loop {
             let next = poll_fn(|cx| {
                 if let Poll::Ready(item) = Pin::new(&mut *source).poll_frame(cx) {
@@ -196,8 +198,8 @@ impl Recording {
                 }
                 if needed > buffer.capacity() as u64 {
                     let size = if is_last { needed } else { needed.next_power_of_two().min(most) };
-                    if !room.grow_to(size) {
-                        return Stop::NoRoom(Some(Frame::data(data)));
+                    if !reservation.grow_to(size) {
+                        return Stop::NoMemory(Some(Frame::data(data)));
                     }
                     buffer.reserve_exact(size as usize - buffer.len());
                 }

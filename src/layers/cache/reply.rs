@@ -2,14 +2,14 @@
 
 use http::{HeaderValue, StatusCode};
 
-use super::entry::{Content, Entry};
+use super::entry::{CacheEntry, Content};
 use super::http::stored::shorten;
 use crate::engine::caching::{Replayed, Stale};
 use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Outcome;
 
 #[derive(Clone, Copy)]
-pub enum Why {
+pub enum Source {
     Hit,
     /// The request went on, since nothing was kept for it, or only something stale.
     Miss,
@@ -19,18 +19,18 @@ pub enum Why {
     /// It is the answer to another caller's request.
     Coalesced,
     /// It is stale, and has been for so many seconds.
-    InPlaceOf(Lack, u64),
+    InPlaceOf(StaleReason, u64),
 }
 
 /// Why there is no fresh answer.
 #[derive(Clone, Copy)]
-pub enum Lack {
+pub enum StaleReason {
     Fetching,
     Slow,
     Failed(Option<StatusCode>),
 }
 
-impl Why {
+impl Source {
     /// Our member of `Cache-Status` (RFC 9211).
     #[inline]
     pub fn member(self) -> HeaderValue {
@@ -40,40 +40,40 @@ impl Why {
             Self::Stale => "tower-policy; fwd=stale",
             Self::Confirmed => "tower-policy; fwd=stale; fwd-status=304",
             Self::Coalesced => "tower-policy; fwd=miss; collapsed",
-            Self::InPlaceOf(lack, seconds) => return stale_status(lack, seconds),
+            Self::InPlaceOf(reason, seconds) => return stale_status(reason, seconds),
         })
     }
 }
 
 #[cold]
-fn stale_status(lack: Lack, seconds: u64) -> HeaderValue {
-    let (way, detail) = match lack {
-        Lack::Fetching => ("hit".into(), "stale-while-revalidate"),
-        Lack::Slow => ("fwd=stale".into(), "slow"),
-        Lack::Failed(None) => ("fwd=stale".into(), "stale-if-error"),
-        Lack::Failed(Some(status)) => {
+fn stale_status(reason: StaleReason, seconds: u64) -> HeaderValue {
+    let (way, detail) = match reason {
+        StaleReason::Fetching => ("hit".into(), "stale-while-revalidate"),
+        StaleReason::Slow => ("fwd=stale".into(), "slow"),
+        StaleReason::Failed(None) => ("fwd=stale".into(), "stale-if-error"),
+        StaleReason::Failed(Some(status)) => {
             (format!("fwd=stale; fwd-status={}", status.as_u16()), "stale-if-error")
         }
     };
     let member = format!("tower-policy; {way}; ttl=-{seconds}; detail={detail}");
-    member.try_into().unwrap_or_else(|_| Why::Stale.member())
+    member.try_into().unwrap_or_else(|_| Source::Stale.member())
 }
 
 /// Answers the call from an entry. `None` if the entry's value is of another type than the call's.
 #[inline]
 pub fn replay<Set: Stack>(
-    entry: &Entry,
-    why: Why,
+    entry: &CacheEntry,
+    why: Source,
     is_conditional: bool,
     call: &mut StepContext<'_, Set>,
 ) -> Option<Outcome> {
     let age = entry.age(call.now());
-    let stale =
-        (entry.terms.came_stale || matches!(why, Why::InPlaceOf(..))).then_some(Stale { age });
+    let stale = (entry.freshness.came_stale || matches!(why, Source::InPlaceOf(..)))
+        .then_some(Stale { age });
     let kept = match &entry.content {
         Content::Value { value, .. } => Replayed::Value(value),
         Content::Http(stored) => {
-            let is_confirmed = matches!(why, Why::Confirmed);
+            let is_confirmed = matches!(why, Source::Confirmed);
             let mut response = stored.response((!is_confirmed).then_some(age), why.member());
             let request = call.request.kept_headers();
             if is_conditional && request.is_some_and(|request| stored.is_known_to(request)) {

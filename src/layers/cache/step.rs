@@ -3,9 +3,9 @@ use std::task::{Context, Poll, ready};
 
 use super::Cache;
 use super::index::Index;
-use super::lookup::{Company, Found, look_up};
-use super::question;
-use super::visit::{Progress, Visit};
+use super::key;
+use super::lookup::{Found, look_up};
+use super::pending::{PendingLookup, Progress};
 use super::write::Write;
 use crate::engine::caching::RouteCaches;
 use crate::engine::{Cancel, Has, Step, StepContext};
@@ -14,24 +14,24 @@ use crate::errors::outcome::Outcome;
 #[derive(Default)]
 pub struct CacheStep<Inner> {
     inner: Inner,
-    visit: Option<Box<Visit>>,
+    pending: Option<Box<PendingLookup>>,
 }
 
 impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { visit, inner, .. } = self;
+        let Self { pending, inner, .. } = self;
         if let Some(caches) = call.request.take_route_caches() {
-            *visit = begin_routed_write(&caches, call);
+            *pending = begin_routed_write(&caches, call);
         }
         if call.facts.is_cacheable
             && let Some(cache) = call.strategy::<Cache>()
-            && let Some(outcome) = ready!(poll_cache::<Set, Inner>(visit, cache, call, cx))
+            && let Some(outcome) = ready!(poll_cache::<Set, Inner>(pending, cache, call, cx))
         {
             return Poll::Ready(outcome);
         }
         let polled = inner.poll(call, cx);
         if call.facts.is_cacheable
-            && (visit.is_some() || call.rules().resources.cache.is_used.load(Relaxed))
+            && (pending.is_some() || call.rules().resources.cache.is_used.load(Relaxed))
         {
             return self.after_inner(polled, call);
         }
@@ -40,8 +40,8 @@ impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { visit, inner, .. } = self;
-        *visit = None;
+        let Self { pending, inner, .. } = self;
+        *pending = None;
         inner.cancel(call, why)
     }
 }
@@ -51,40 +51,42 @@ impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
 fn begin_routed_write<Set: Has<Cache>>(
     caches: &RouteCaches,
     call: &mut StepContext<'_, Set>,
-) -> Option<Box<Visit>> {
-    let name = question::name_of(&call.request.question()?);
+) -> Option<Box<PendingLookup>> {
+    let name = key::name_of(&call.request.cache_request()?);
     call.own::<Cache>().is_looked_up = true;
     let indexes = caches.0.iter().filter_map(|slot| Index::find(slot));
-    Some(Box::new(Visit::Write(Write::begin(indexes, name, call))))
+    Some(Box::new(PendingLookup::Write(Write::begin(indexes, name, call))))
 }
 
 /// Gives the call's outcome, or `None` if it is to go through the inner steps.
 #[inline(never)]
 fn poll_cache<Set: Has<Cache>, Inner: Step<Set>>(
-    visit: &mut Option<Box<Visit>>,
+    pending: &mut Option<Box<PendingLookup>>,
     cache: &Cache,
     call: &mut StepContext<'_, Set>,
     cx: &mut Context<'_>,
 ) -> Poll<Option<Outcome>> {
-    let mut look = (!std::mem::replace(&mut call.own::<Cache>().is_looked_up, true))
-        .then_some(Company::Welcome);
+    let mut look =
+        (!std::mem::replace(&mut call.own::<Cache>().is_looked_up, true)).then_some(true);
     loop {
-        if let Some(company) = look {
-            *visit = None;
-            match look_up::<Set, Inner>(cache, company, call) {
-                Found::Answer(outcome) => return Poll::Ready(Some(outcome)),
-                Found::Visit(begun) => *visit = begun,
+        if let Some(may_coalesce) = look {
+            *pending = None;
+            match look_up::<Set, Inner>(cache, may_coalesce, call) {
+                Found::Done(outcome) => return Poll::Ready(Some(outcome)),
+                Found::Pending(begun) => *pending = begun,
             }
         }
-        let Some(Visit::Read(read)) = visit.as_deref_mut() else { return Poll::Ready(None) };
+        let Some(PendingLookup::Read(read)) = pending.as_deref_mut() else {
+            return Poll::Ready(None);
+        };
         match ready!(read.poll(cache, call, cx)) {
-            Progress::LookAgain(company) => look = Some(company),
+            Progress::LookAgain { may_coalesce } => look = Some(may_coalesce),
             Progress::Done(outcome) => {
-                *visit = None;
+                *pending = None;
                 return Poll::Ready(Some(outcome));
             }
-            Progress::Inwards => {
-                call.lane.deadline = call.lane.deadline.min(read.early);
+            Progress::RunInner => {
+                call.lane.deadline = call.lane.deadline.min(read.stale_deadline);
                 return Poll::Ready(None);
             }
         }
@@ -101,10 +103,10 @@ impl<Inner> CacheStep<Inner> {
     where
         Inner: Step<Set>,
     {
-        let Self { visit, inner, .. } = self;
+        let Self { pending, inner, .. } = self;
         let Some(cache) = call.strategy::<Cache>() else {
             if let Poll::Ready(outcome) = &polled
-                && let Some(Visit::Write(write)) = visit.take().map(|visit| *visit)
+                && let Some(PendingLookup::Write(write)) = pending.take().map(|pending| *pending)
             {
                 write.end(outcome, call);
             }
@@ -117,16 +119,16 @@ impl<Inner> CacheStep<Inner> {
             }
             return polled;
         };
-        let outcome = match (polled, visit.as_deref()) {
+        let outcome = match (polled, pending.as_deref()) {
             (Poll::Ready(outcome), _) => outcome,
-            (Poll::Pending, Some(Visit::Read(read))) => {
-                ready!(call.poll_until(read.early.at()));
-                call.time_out_early(read.early, |call, why| inner.cancel(call, why))
+            (Poll::Pending, Some(PendingLookup::Read(read))) => {
+                ready!(call.poll_until(read.stale_deadline.at()));
+                call.time_out_early(read.stale_deadline, |call, why| inner.cancel(call, why))
             }
             (Poll::Pending, _) => return Poll::Pending,
         };
-        Poll::Ready(match visit.take() {
-            Some(visit) => visit.end(outcome, cache, call),
+        Poll::Ready(match pending.take() {
+            Some(pending) => pending.end(outcome, cache, call),
             None => outcome,
         })
     }

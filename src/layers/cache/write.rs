@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::http::resource::also_changed;
 use super::index::Index;
-use crate::engine::caching::{Answer, Question};
+use crate::engine::caching::{CacheRequest, CacheResponse};
 use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Outcome;
 
@@ -37,7 +37,7 @@ impl Write {
     pub fn end<Set: Stack>(mut self, outcome: &Outcome, call: &StepContext<'_, Set>) {
         let may_have_run = call.history.attempts.saturating_sub(call.history.never_ran);
         self.is_in_doubt = may_have_run > 0;
-        let Some(Answer::Http(answer)) = call.request.answer(outcome) else {
+        let Some(CacheResponse::Http(answer)) = call.request.cache_response(outcome) else {
             return;
         };
         // A client that follows a 303 may end anywhere, and the write was made.
@@ -48,7 +48,7 @@ impl Write {
         }
         self.is_in_doubt = false;
         self.invalidate(&self.name);
-        if let Some(Question::Http(request)) = call.request.question() {
+        if let Some(CacheRequest::Http(request)) = call.request.cache_request() {
             for name in also_changed(&request, answer.headers) {
                 self.invalidate(&name);
             }

@@ -104,7 +104,7 @@ impl<Inner> Race<Inner> {
                 self.cancel(first, call, Cancel::Neutral);
                 return Poll::Ready(winner);
             }
-            self.obey_server(first, hedging, call);
+            self.apply_server_pushback(first, hedging, call);
 
             // A failed response may hold the very connection that another attempt needs.
             let waits_alone = self.lanes.is_empty() && self.next.is_some_and(|at| at > call.now());
@@ -227,7 +227,7 @@ impl<Inner> Race<Inner> {
     }
 
     /// Keeps lanes that have yet to run from starting while a server's wait lasts.
-    fn obey_server<Set: Stack>(
+    fn apply_server_pushback<Set: Stack>(
         &mut self,
         first: &mut Inner,
         hedging: &Hedging,

@@ -43,7 +43,7 @@ impl RateLimiter {
         }
         let limits = &self.plans.base;
         let (balances, held_until) = self.quotas.whole().with(|ledger| {
-            (ledger.balances(limits, now), ledger.more.as_ref().map(|it| it.server.held_until()))
+            (ledger.balances(limits, now), ledger.extras.as_ref().map(|it| it.server.held_until()))
         });
         let windows = limits.iter().zip(balances).map(|(limit, balance)| WindowStatus {
             name: limit.name.to_string(),

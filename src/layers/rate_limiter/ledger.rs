@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use super::bucket::Bucket;
 use super::queue::Queue;
-use super::server::{Sent, ServersWord};
-use super::shared::KnownSpent;
+use super::server::{Sent, ServerLimits};
+use super::shared::CachedRejection;
 use super::window::Window;
 use crate::store::{Limit, Remaining};
 use crate::util::time::Moment;
@@ -16,15 +16,15 @@ pub struct Ledger {
     pub window: Window,
     bucket: Bucket,
     /// Most keys need no more, and so stay small.
-    pub more: Option<Box<More>>,
+    pub extras: Option<Box<Extras>>,
 }
 
 #[derive(Default)]
-pub struct More {
+pub struct Extras {
     also: Vec<(NonZeroU32, Window)>,
     pub queue: Queue,
-    pub server: ServersWord,
-    pub known_spent: Option<Box<KnownSpent>>,
+    pub server: ServerLimits,
+    pub cached_rejection: Option<Box<CachedRejection>>,
 }
 
 /// So many calls, and what they cost together.
@@ -55,8 +55,8 @@ pub struct Receipt {
 }
 
 impl Ledger {
-    pub fn more(&mut self) -> &mut More {
-        self.more.get_or_insert_default()
+    pub fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
     }
 
     #[inline]
@@ -64,7 +64,7 @@ impl Ledger {
         if index == 0 {
             return &mut self.window;
         }
-        let also = &mut self.more().also;
+        let also = &mut self.extras().also;
         let at = also.iter().position(|(id, _)| *id == limit.id).unwrap_or_else(|| {
             also.reserve_exact(1);
             also.push((limit.id, Window::default()));
@@ -83,7 +83,8 @@ impl Ledger {
 
     #[inline]
     pub fn fit(&mut self, limits: &[Limit], demand: Demand, now: Moment) -> Fit {
-        let allowed = self.more.as_ref().map_or(now, |more| more.server.allows_at(demand, now));
+        let allowed =
+            self.extras.as_ref().map_or(now, |extras| extras.server.allows_at(demand, now));
         let mut fit = Fit { at: allowed, tightest: 0 };
         for (index, limit) in limits.iter().enumerate() {
             let at = self.fits_in(index, limit, limit.amount(demand.calls, demand.cost), now);
@@ -105,7 +106,7 @@ impl Ledger {
         }
         Receipt {
             at,
-            sent: self.more.as_mut().map(|more| more.server.send(cost)).unwrap_or_default(),
+            sent: self.extras.as_mut().map(|extras| extras.server.send(cost)).unwrap_or_default(),
         }
     }
 
@@ -149,9 +150,10 @@ impl Ledger {
         let is_spent = |(id, window): &(NonZeroU32, Window)| {
             limits.iter().any(|limit| limit.id == *id && !window.is_idle(limit, now))
         };
-        let is_busy = |more: &More| more.also.iter().any(is_spent) || more.server.holds(now);
+        let is_busy =
+            |extras: &Extras| extras.also.iter().any(is_spent) || extras.server.holds(now);
         self.window.is_idle(&limits[0], now)
             && self.bucket.is_full(now)
-            && !self.more.as_deref().is_some_and(is_busy)
+            && !self.extras.as_deref().is_some_and(is_busy)
     }
 }

@@ -3,19 +3,24 @@
 use std::task::{Context, Poll, ready};
 
 use super::RateLimiter;
+use super::admission::{Admission, Rejection, Stage};
 use super::ledger::{Fit, Receipt};
-use super::passage::{Passage, Spent, Stage};
-use super::queue::{Place, Turn};
+use super::queue::{Ticket, Turn};
 use crate::engine::{Stack, StepContext};
 use crate::util::time::Moment;
 
 impl RateLimiter {
-    pub(super) fn ask_ledger(&self, passage: &mut Passage, now: Moment) -> Result<Stage, Spent> {
-        let (plan, cost, latest) = (passage.charge.plan, passage.cost(), passage.latest.max(now));
+    pub(super) fn ask_ledger(
+        &self,
+        admission: &mut Admission,
+        now: Moment,
+    ) -> Result<Stage, Rejection> {
+        let (plan, cost, latest) =
+            (admission.charge.plan, admission.cost(), admission.latest.max(now));
         let limits = self.plans.of(plan);
-        let asked = self.quotas.get(&passage.entry).with(|ledger| {
+        let asked = self.quotas.get(&admission.entry).with(|ledger| {
             if self.options.follow_server {
-                ledger.more();
+                ledger.extras();
             }
             ledger.serve(now);
             match ledger.fit_behind_queue(limits, cost, now) {
@@ -27,25 +32,26 @@ impl RateLimiter {
             }
         });
         match asked {
-            Ok(Ok(receipt)) => Ok(self.admit_locally(passage, receipt, now)),
+            Ok(Ok(receipt)) => Ok(self.admit_locally(admission, receipt, now)),
             Ok(Err(queued)) => Ok(queued),
-            Err(fit) => self.refuse_locally(passage, (fit.tightest, fit.at.since(now)), now),
+            Err(fit) => self.refuse_locally(admission, (fit.tightest, fit.at.since(now)), now),
         }
     }
 
     pub(super) fn poll_queue<Set: Stack>(
         &self,
-        place: Place,
+        ticket: Ticket,
         expected: Fit,
-        passage: &mut Passage,
+        admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
-    ) -> Poll<Result<Stage, Spent>> {
-        let (now, latest, cost) = (call.now(), passage.latest, passage.cost());
-        let (quota, limits) = (self.quotas.get(&passage.entry), self.plans.of(passage.charge.plan));
-        let look_again = match quota.with(|ledger| ledger.turn(place, cx.waker(), now)) {
+    ) -> Poll<Result<Stage, Rejection>> {
+        let (now, latest, cost) = (call.now(), admission.latest, admission.cost());
+        let (quota, limits) =
+            (self.quotas.get(&admission.entry), self.plans.of(admission.charge.plan));
+        let look_again = match quota.with(|ledger| ledger.turn(ticket, cx.waker(), now)) {
             Turn::Now(receipt) => {
-                return Poll::Ready(Ok(self.admit_locally(passage, receipt, now)));
+                return Poll::Ready(Ok(self.admit_locally(admission, receipt, now)));
             }
             Turn::First(fit) => fit.at,
             // The first in line wakes the next, unless nobody polls it.
@@ -58,34 +64,39 @@ impl RateLimiter {
             return Poll::Pending;
         }
         let fit = quota.with(|ledger| {
-            ledger.leave(place, limits, cost, now);
+            ledger.leave(ticket, limits, cost, now);
             ledger.fit_behind_queue(limits, cost, now)
         });
-        Poll::Ready(self.refuse_locally(passage, (fit.tightest, fit.at.since(now)), now))
+        Poll::Ready(self.refuse_locally(admission, (fit.tightest, fit.at.since(now)), now))
     }
 
-    fn admit_locally(&self, passage: &mut Passage, receipt: Receipt, now: Moment) -> Stage {
-        self.write_local_headers(passage, None, now);
-        self.admit(passage, receipt);
-        Stage::Through
+    fn admit_locally(&self, admission: &mut Admission, receipt: Receipt, now: Moment) -> Stage {
+        self.write_local_headers(admission, None, now);
+        self.admit(admission, receipt);
+        Stage::Admitted
     }
 
     pub(super) fn refuse_locally(
         &self,
-        passage: &mut Passage,
-        spent: Spent,
+        admission: &mut Admission,
+        rejection: Rejection,
         now: Moment,
-    ) -> Result<Stage, Spent> {
-        self.write_local_headers(passage, Some(spent), now);
-        Err(spent)
+    ) -> Result<Stage, Rejection> {
+        self.write_local_headers(admission, Some(rejection), now);
+        Err(rejection)
     }
 
-    fn write_local_headers(&self, passage: &mut Passage, spent: Option<Spent>, now: Moment) {
+    fn write_local_headers(
+        &self,
+        admission: &mut Admission,
+        rejection: Option<Rejection>,
+        now: Moment,
+    ) {
         if self.options.headers.is_some() {
-            let limits = self.plans.of(passage.charge.plan);
+            let limits = self.plans.of(admission.charge.plan);
             let balances =
-                self.quotas.get(&passage.entry).with(|ledger| ledger.balances(limits, now));
-            self.write_headers(passage, balances, spent);
+                self.quotas.get(&admission.entry).with(|ledger| ledger.balances(limits, now));
+            self.write_headers(admission, balances, rejection);
         }
     }
 }

@@ -1,16 +1,16 @@
-mod afterwards;
+mod admission;
 mod bucket;
 mod headers;
 mod inspect;
 mod ledger;
 mod local;
 mod options;
-mod passage;
 mod plans;
 mod queue;
 mod quota;
 mod replies;
 mod server;
+mod settle;
 mod shared;
 mod step;
 mod window;
@@ -75,18 +75,18 @@ pub struct RateLimiter {
     quotas: Arc<Keyed<Quota>>,
     fleet: Option<Fleet>,
     /// Those of the step around the call, and of the one around each attempt.
-    duties: [Duties; 2],
+    roles: [StepRole; 2],
     /// Whether to admit a call is only to add 1 to a count in this process.
-    only_counts: bool,
+    has_fast_path: bool,
     /// Whether a call's plan or cost can matter.
     is_charged: bool,
     longest_hold: Duration,
 }
 
 #[derive(Clone, Copy)]
-struct Duties {
-    takes: bool,
-    follows: bool,
+struct StepRole {
+    takes_permit: bool,
+    follows_server: bool,
 }
 
 #[derive(Default)]
@@ -113,11 +113,14 @@ impl Strategy for RateLimiter {
         Self {
             options: options.clone(),
             quotas: previous.map(|previous| previous.quotas.clone()).unwrap_or_default(),
-            duties: [
-                Duties { takes: !per_attempt, follows: options.follow_server && is_alone },
-                Duties { takes: per_attempt, follows: options.follow_server },
+            roles: [
+                StepRole {
+                    takes_permit: !per_attempt,
+                    follows_server: options.follow_server && is_alone,
+                },
+                StepRole { takes_permit: per_attempt, follows_server: options.follow_server },
             ],
-            only_counts: !options.needs_a_ledger() && options.burst.is_none() && fleet.is_none(),
+            has_fast_path: !options.needs_a_ledger() && options.burst.is_none() && fleet.is_none(),
             is_charged: !options.also.is_empty()
                 || !options.plans.is_empty()
                 || options.follow_server,
@@ -140,15 +143,15 @@ impl Strategy for RateLimiter {
     }
 
     fn needs(&self) -> Needs {
-        let dry_runs = self.options.dry_run.then_some(&passage::DRY_RUNS);
+        let dry_runs = self.options.dry_run.then_some(&admission::DRY_RUNS);
         let store_errors = self.fleet.is_some().then_some(&counters::STORE_ERRORS);
         Needs::counting([&counters::RATE_LIMIT].into_iter().chain(dry_runs).chain(store_errors))
     }
 }
 
-struct Terms<'a>(&'a RateLimiter, Moment);
+struct QuotaEviction<'a>(&'a RateLimiter, Moment);
 
-impl Eviction<Quota> for Terms<'_> {
+impl Eviction<Quota> for QuotaEviction<'_> {
     fn max_keys(&self) -> u32 {
         self.0.options.max_keys
     }

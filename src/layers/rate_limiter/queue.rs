@@ -18,14 +18,14 @@ use crate::util::time::Moment;
 const LATENESS: Duration = Duration::from_millis(50);
 
 /// A call's number in the queue.
-pub type Place = u64;
+pub type Ticket = u64;
 
 #[derive(Default)]
 pub struct Queue {
-    waiting: BTreeMap<Place, Waiter>,
+    waiting: BTreeMap<Ticket, Waiter>,
     /// Those that have been admitted, and have yet to hear of it.
-    served: BTreeMap<Place, Receipt>,
-    issued: Place,
+    served: BTreeMap<Ticket, Receipt>,
+    issued: Ticket,
     /// What those who wait cost together.
     cost: u64,
     /// When the first in line is due, as last worked out.
@@ -64,7 +64,7 @@ impl Queue {
 impl Ledger {
     #[inline]
     pub fn has_queue(&self) -> bool {
-        self.more.as_ref().is_some_and(|more| !more.queue.is_empty())
+        self.extras.as_ref().is_some_and(|extras| !extras.queue.is_empty())
     }
 
     /// When a call that comes now would have its turn. Where several limits bind the calls before
@@ -73,7 +73,7 @@ impl Ledger {
     pub fn fit_behind_queue(&mut self, limits: &[Limit], cost: u32, now: Moment) -> Fit {
         let (mut demand, mut due) = (Demand::one(cost), now);
         if let Some(queue) =
-            self.more.as_ref().map(|more| &more.queue).filter(|queue| !queue.is_empty())
+            self.extras.as_ref().map(|extras| &extras.queue).filter(|queue| !queue.is_empty())
         {
             demand = Demand {
                 calls: demand.calls + queue.waiting.len() as u64,
@@ -85,8 +85,8 @@ impl Ledger {
         Fit { at: fit.at.max(due), ..fit }
     }
 
-    pub fn join(&mut self, limits: Arc<[Limit]>, cost: u32, due: Moment, now: Moment) -> Place {
-        let queue = &mut self.more().queue;
+    pub fn join(&mut self, limits: Arc<[Limit]>, cost: u32, due: Moment, now: Moment) -> Ticket {
+        let queue = &mut self.extras().queue;
         if queue.is_empty() {
             queue.due = due;
         }
@@ -101,55 +101,55 @@ impl Ledger {
     pub fn serve(&mut self, now: Moment) -> Option<Fit> {
         let mut has_moved = false;
         loop {
-            let queue = &mut self.more.as_mut()?.queue;
-            let (&place, first) = queue.waiting.first_key_value()?;
+            let queue = &mut self.extras.as_mut()?.queue;
+            let (&ticket, first) = queue.waiting.first_key_value()?;
             let (limits, cost, due) =
                 (first.limits.clone(), first.cost, queue.due.max(first.since).min(now));
             let fit =
                 self.fit(&limits, Demand::one(cost), if due + LATENESS < now { now } else { due });
             if fit.at > now {
-                let queue = &mut self.more().queue;
+                let queue = &mut self.extras().queue;
                 if std::mem::replace(&mut queue.due, fit.at) != fit.at || has_moved {
                     queue.wake_first();
                 }
                 return Some(fit);
             }
             let receipt = self.take(&limits, cost, fit.at);
-            let queue = &mut self.more().queue;
+            let queue = &mut self.extras().queue;
             queue.due = fit.at;
             queue.wake_first();
-            queue.waiting.remove(&place);
+            queue.waiting.remove(&ticket);
             queue.cost -= u64::from(cost);
-            queue.served.insert(place, receipt);
+            queue.served.insert(ticket, receipt);
             has_moved = true;
         }
     }
 
-    pub fn turn(&mut self, place: Place, waker: &Waker, now: Moment) -> Turn {
+    pub fn turn(&mut self, ticket: Ticket, waker: &Waker, now: Moment) -> Turn {
         // It is being polled, and so needs no waking.
-        if let Some(own) = self.more().queue.waiting.get_mut(&place) {
+        if let Some(own) = self.extras().queue.waiting.get_mut(&ticket) {
             own.waker = None;
         }
-        let (fit, queue) = (self.serve(now), &mut self.more().queue);
-        let is_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == place);
-        let Some(own) = queue.waiting.get_mut(&place) else {
-            return Turn::Now(queue.served.remove(&place).unwrap_or_default());
+        let (fit, queue) = (self.serve(now), &mut self.extras().queue);
+        let is_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == ticket);
+        let Some(own) = queue.waiting.get_mut(&ticket) else {
+            return Turn::Now(queue.served.remove(&ticket).unwrap_or_default());
         };
         own.waker = Some(waker.clone());
         fit.filter(|_| is_first).map_or(Turn::Behind, Turn::First)
     }
 
     /// Gives up a place, or what has just been taken for it.
-    pub fn leave(&mut self, place: Place, limits: &[Limit], cost: u32, now: Moment) {
-        let queue = &mut self.more().queue;
-        let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == place);
-        if queue.waiting.remove(&place).is_some() {
+    pub fn leave(&mut self, ticket: Ticket, limits: &[Limit], cost: u32, now: Moment) {
+        let queue = &mut self.extras().queue;
+        let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == ticket);
+        if queue.waiting.remove(&ticket).is_some() {
             queue.cost -= u64::from(cost);
         }
         if was_first {
             queue.due = now;
         }
-        let served = queue.served.remove(&place);
+        let served = queue.served.remove(&ticket);
         if was_first || served.is_some() {
             queue.wake_first();
         }
@@ -184,22 +184,22 @@ mod tests {
     }
 
     /// A ledger whose calls are spent until 1 s, with 2 of its cost, and with these costs in line.
-    fn with_queue<const N: usize>(costs: [u32; N]) -> (Ledger, [Place; N]) {
+    fn with_queue<const N: usize>(costs: [u32; N]) -> (Ledger, [Ticket; N]) {
         let mut ledger = Ledger::default();
         (0..2).for_each(|_| _ = ledger.take(&limits(), 1, at(0)));
         let join = |cost| {
             let due = ledger.fit_behind_queue(&limits(), cost, at(0)).at;
-            let place = ledger.join(limits(), cost, due, at(0));
-            ledger.turn(place, Waker::noop(), at(0));
-            place
+            let ticket = ledger.join(limits(), cost, due, at(0));
+            ledger.turn(ticket, Waker::noop(), at(0));
+            ticket
         };
-        let places = costs.map(join);
-        (ledger, places)
+        let tickets = costs.map(join);
+        (ledger, tickets)
     }
 
     /// Whether it is admitted, and when that was or will be.
-    fn turn(ledger: &mut Ledger, place: Place, now: u64) -> Option<(bool, Moment)> {
-        match ledger.turn(place, Waker::noop(), at(now)) {
+    fn turn(ledger: &mut Ledger, ticket: Ticket, now: u64) -> Option<(bool, Moment)> {
+        match ledger.turn(ticket, Waker::noop(), at(now)) {
             Turn::Now(receipt) => Some((true, receipt.at)),
             Turn::First(fit) => Some((false, fit.at)),
             Turn::Behind => None,
@@ -207,7 +207,7 @@ mod tests {
     }
 
     fn woken(ledger: &mut Ledger) -> usize {
-        std::mem::take(&mut ledger.more().queue.woken).len()
+        std::mem::take(&mut ledger.extras().queue.woken).len()
     }
 
     fn remaining(ledger: &mut Ledger, now: u64) -> Vec<(u32, u128)> {

@@ -35,15 +35,16 @@ impl Quota {
         let mut ledger = self.ledger.lock();
         let counted = self.taken.swap(CLOSED, AcqRel);
         if counted != CLOSED {
-            let unheard = u64::from(counted) - ledger.window.taken();
-            ledger.window.catch_up(unheard);
+            let unrecorded = u64::from(counted) - ledger.window.taken();
+            ledger.window.catch_up(unrecorded);
         }
         let result = work(&mut ledger);
         let taken = ledger.window.taken().try_into().ok().filter(|_| !ledger.has_queue());
         self.batch_ends.store(ledger.window.batch_ends().bits(), Release);
         self.taken.store(taken.unwrap_or(CLOSED), Release);
-        if let Some(more) = ledger.more.as_mut().filter(|more| !more.queue.woken.is_empty()) {
-            let woken = std::mem::take(&mut more.queue.woken);
+        if let Some(extras) = ledger.extras.as_mut().filter(|extras| !extras.queue.woken.is_empty())
+        {
+            let woken = std::mem::take(&mut extras.queue.woken);
             drop(ledger);
             woken.into_iter().for_each(Waker::wake);
         }

@@ -39,7 +39,7 @@ struct Ceiling {
 }
 
 #[derive(Default)]
-pub struct ServersWord {
+pub struct ServerLimits {
     sent: Sent,
     /// The newest call whose reply had a remainder.
     newest: u64,
@@ -48,7 +48,7 @@ pub struct ServersWord {
     cost: Ceiling,
 }
 
-impl ServersWord {
+impl ServerLimits {
     #[inline]
     pub fn send(&mut self, cost: u32) -> Sent {
         self.sent =
@@ -79,7 +79,7 @@ impl ServersWord {
 
     /// Takes in the reply to the call that brought the total to `sent`, unless a later call's has
     /// come first. A remainder does not know of the calls that were sent since.
-    pub fn hear(&mut self, reply: Reply, sent: Sent, longest: Duration, now: Moment) -> bool {
+    pub fn record(&mut self, reply: Reply, sent: Sent, longest: Duration, now: Moment) -> bool {
         if sent.calls < self.newest {
             return false;
         }
@@ -116,17 +116,18 @@ mod tests {
 
     #[test]
     fn a_remainder_counts_from_its_call_and_an_older_reply_is_ignored() {
-        let mut word = ServersWord::default();
-        let [first, second, _] = [10; 3].map(|cost| word.send(cost));
+        let mut server = ServerLimits::default();
+        let [first, second, _] = [10; 3].map(|cost| server.send(cost));
         let reply = Reply { hold: None, calls: left(4, 5), cost: left(50, 9) };
         assert!(
-            word.hear(reply, second, LONGEST, at(1)) && word.hear(reply, second, LONGEST, at(1))
+            server.record(reply, second, LONGEST, at(1))
+                && server.record(reply, second, LONGEST, at(1))
         );
-        assert!(!word.hear(Reply { calls: left(0, 50), ..reply }, first, LONGEST, at(1)));
+        assert!(!server.record(Reply { calls: left(0, 50), ..reply }, first, LONGEST, at(1)));
 
-        let allowed = |calls, cost| word.allows_at(Demand { calls, cost }, at(2));
+        let allowed = |calls, cost| server.allows_at(Demand { calls, cost }, at(2));
         assert_eq!([allowed(3, 40), allowed(4, 40), allowed(3, 41)], [at(2), at(6), at(10)]);
-        assert!(word.holds(at(9)) && !word.holds(at(10)) && word.sent().cost == 30);
+        assert!(server.holds(at(9)) && !server.holds(at(10)) && server.sent().cost == 30);
     }
 
     #[test]
@@ -135,10 +136,10 @@ mod tests {
             (Reply { hold: Some(LONGEST / 2), calls: left(0, 5), cost: left(1, 50) }, 31),
             (Reply { hold: None, calls: left(0, 999), cost: None }, 61),
         ] {
-            let mut word = ServersWord::default();
-            word.hear(reply, Sent::default(), LONGEST, at(1));
+            let mut server = ServerLimits::default();
+            server.record(reply, Sent::default(), LONGEST, at(1));
             assert_eq!(
-                [word.held_until(), word.allows_at(Demand::default(), at(2))],
+                [server.held_until(), server.allows_at(Demand::default(), at(2))],
                 [at(until); 2]
             );
         }
@@ -146,12 +147,12 @@ mod tests {
 
     #[test]
     fn a_reply_that_asks_for_nothing_holds_no_call_that_read_the_clock_before_it() {
-        let (mut word, early) =
-            (ServersWord::default(), Moment::default() + Duration::from_secs(1));
+        let (mut server, early) =
+            (ServerLimits::default(), Moment::default() + Duration::from_secs(1));
         let over = Some(Remainder { left: 0, reset: Duration::ZERO });
         for reply in [Reply::default(), Reply { calls: over, ..Reply::default() }] {
-            word.hear(reply, Sent::default(), Duration::MAX, early + Duration::from_micros(5));
-            assert_eq!(word.allows_at(Demand::one(1), early), early);
+            server.record(reply, Sent::default(), Duration::MAX, early + Duration::from_micros(5));
+            assert_eq!(server.allows_at(Demand::one(1), early), early);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::admission::{Admission, Rejection, Stage};
 use super::ledger::Receipt;
-use super::passage::{Passage, Spent, Stage};
-use super::{RateLimiter, Terms};
+use super::{QuotaEviction, RateLimiter};
 use crate::engine::keyed::OVERFLOW;
 use crate::engine::{Stack, StepContext};
 use crate::store::{
@@ -16,40 +16,40 @@ use crate::store::{
 use crate::util::time::Moment;
 
 /// What a caller is told to wait who is denied because the store is away.
-const STORE_AWAY: Duration = Duration::from_secs(1);
+const RETRY_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 /// For how long a refusal is believed that a settlement on another node could have undone.
-const MAY_CHANGE: Duration = Duration::from_secs(1);
+const COST_REJECTION_TTL: Duration = Duration::from_secs(1);
 
-pub enum Asked {
+pub enum StoreCall {
     /// A plain limiter asks as every release does.
     Permit(Answer<Permit>),
     Ledger(Answer<StoreReply>),
 }
 
-impl Asked {
+impl StoreCall {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<StoreReply>> {
-        let statement = |is_granted, wait| StoreReply { is_granted, wait, ..StoreReply::default() };
+        let reply = |is_granted, wait| StoreReply { is_granted, wait, ..StoreReply::default() };
         match self {
             Self::Ledger(answer) => answer.poll(cx),
             Self::Permit(answer) => answer.poll(cx).map(|permit| match permit? {
-                Permit::Granted(wait) => Some(statement(true, wait)),
-                Permit::Refused(wait) => Some(statement(false, wait)),
+                Permit::Granted(wait) => Some(reply(true, wait)),
+                Permit::Refused(wait) => Some(reply(false, wait)),
             }),
         }
     }
 }
 
 /// The store's last refusal. Calls that would get the same need not ask.
-pub struct KnownSpent {
+pub struct CachedRejection {
     limits: Arc<[Limit]>,
     cost: u32,
-    heard: Moment,
+    received_at: Moment,
     outages: u64,
-    statement: StoreReply,
+    reply: StoreReply,
 }
 
-impl KnownSpent {
+impl CachedRejection {
     fn repeat(
         &self,
         limits: &Arc<[Limit]>,
@@ -57,19 +57,17 @@ impl KnownSpent {
         latest: Moment,
         now: Moment,
     ) -> Option<StoreReply> {
-        let is_cost = limits.get(self.statement.tightest).is_some_and(|limit| limit.is_cost);
-        let still_holds = !is_cost || (cost >= self.cost && now < self.heard + MAY_CHANGE);
+        let is_cost = limits.get(self.reply.tightest).is_some_and(|limit| limit.is_cost);
+        let still_holds =
+            !is_cost || (cost >= self.cost && now < self.received_at + COST_REJECTION_TTL);
         (Arc::ptr_eq(limits, &self.limits)
             && still_holds
-            && latest < self.heard + self.statement.wait)
+            && latest < self.received_at + self.reply.wait)
             .then(|| {
-                let (mut statement, passed) = (self.statement.clone(), now.since(self.heard));
-                statement.wait = statement.wait.saturating_sub(passed);
-                statement
-                    .balances
-                    .iter_mut()
-                    .for_each(|it| it.reset = it.reset.saturating_sub(passed));
-                statement
+                let (mut reply, passed) = (self.reply.clone(), now.since(self.received_at));
+                reply.wait = reply.wait.saturating_sub(passed);
+                reply.balances.iter_mut().for_each(|it| it.reset = it.reset.saturating_sub(passed));
+                reply
             })
     }
 }
@@ -95,9 +93,9 @@ impl Booking {
 impl RateLimiter {
     /// `max_keys` also bounds what this node adds to the store.
     pub(super) fn name_in_store<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> String {
-        let (policy, terms) = (call.rules().identity.name(), &Terms(self, call.now()));
+        let (policy, eviction) = (call.rules().identity.name(), &QuotaEviction(self, call.now()));
         let name = call.holder(&self.options.per).key(policy);
-        if call.key(&self.options.per).is_ok_and(|key| self.quotas.find(key, terms).is_ok()) {
+        if call.key(&self.options.per).is_ok_and(|key| self.quotas.find(key, eviction).is_ok()) {
             return name;
         }
         let mut hasher = store::caller_hasher();
@@ -108,79 +106,80 @@ impl RateLimiter {
     pub(super) fn ask_store(
         &self,
         fleet: &Fleet,
-        passage: &mut Passage,
+        admission: &mut Admission,
         now: Moment,
-    ) -> Result<Stage, Spent> {
+    ) -> Result<Stage, Rejection> {
         let (limits, cost, latest) =
-            (self.plans.of(passage.charge.plan), passage.cost(), passage.latest);
-        let known = self.quotas.get(&passage.entry).with(|ledger| {
-            let known = ledger.more.as_ref()?.known_spent.as_ref()?;
+            (self.plans.of(admission.charge.plan), admission.cost(), admission.latest);
+        let known = self.quotas.get(&admission.entry).with(|ledger| {
+            let known = ledger.extras.as_ref()?.cached_rejection.as_ref()?;
             known.repeat(limits, cost, latest, now).filter(|_| known.outages == fleet.outages())
         });
-        if let Some(statement) = known {
-            return self.refuse(passage, statement);
+        if let Some(reply) = known {
+            return self.refuse(admission, reply);
         }
-        let (name, max_wait) = (passage.name.clone().unwrap_or_default(), latest.since(now));
-        Ok(Stage::Asked(if self.options.needs_a_ledger() {
+        let (name, max_wait) = (admission.name.clone().unwrap_or_default(), latest.since(now));
+        Ok(Stage::AwaitingStore(if self.options.needs_a_ledger() {
             let action = Action::Take { cost, max_wait };
-            Asked::Ledger(
+            StoreCall::Ledger(
                 fleet.update_ledger(name, StoreRequest { limits: limits.clone(), action }),
             )
         } else {
             let Limit { most: max_requests, window, burst, .. } = limits[0];
-            Asked::Permit(
+            StoreCall::Permit(
                 fleet.take_permit(name, store::Quota { max_requests, window, burst, max_wait }),
             )
         }))
     }
 
-    fn refuse(&self, passage: &mut Passage, statement: StoreReply) -> Result<Stage, Spent> {
-        let spent = (statement.tightest, statement.wait);
-        self.write_headers(passage, statement.balances, Some(spent));
-        Err(spent)
+    fn refuse(&self, admission: &mut Admission, reply: StoreReply) -> Result<Stage, Rejection> {
+        let rejection = (reply.tightest, reply.wait);
+        self.write_headers(admission, reply.balances, Some(rejection));
+        Err(rejection)
     }
 
-    pub(super) fn obey<Set: Stack>(
+    pub(super) fn apply_store_reply<Set: Stack>(
         &self,
-        statement: Option<StoreReply>,
-        passage: &mut Passage,
+        reply: Option<StoreReply>,
+        admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
-    ) -> Result<Stage, Spent> {
-        let (now, limits, cost) = (call.now(), self.plans.of(passage.charge.plan), passage.cost());
-        let quota = self.quotas.get(&passage.entry);
-        let Some(statement) = statement else {
+    ) -> Result<Stage, Rejection> {
+        let (now, limits, cost) =
+            (call.now(), self.plans.of(admission.charge.plan), admission.cost());
+        let quota = self.quotas.get(&admission.entry);
+        let Some(reply) = reply else {
             call.reporter().store_failed();
             return match self.fleet.as_ref().map(|fleet| fleet.options.on_error) {
-                Some(OnError::Allow) => Ok(Stage::Through),
-                Some(OnError::Deny) => Err((0, STORE_AWAY)),
-                Some(OnError::Local) | None => self.ask_ledger(passage, now),
+                Some(OnError::Allow) => Ok(Stage::Admitted),
+                Some(OnError::Deny) => Err((0, RETRY_AFTER_OUTAGE)),
+                Some(OnError::Local) | None => self.ask_ledger(admission, now),
             };
         };
-        if !statement.is_granted {
-            let known = KnownSpent {
+        if !reply.is_granted {
+            let known = CachedRejection {
                 limits: limits.clone(),
                 cost,
-                heard: now,
+                received_at: now,
                 outages: self.fleet.as_ref().map_or(0, Fleet::outages),
-                statement: statement.clone(),
+                reply: reply.clone(),
             };
             // Keys without room share one entry here, and another in the store.
-            if !passage.name.as_ref().is_some_and(|name| name.contains(":overflow:")) {
-                quota.with(|ledger| ledger.more().known_spent = Some(Box::new(known)));
+            if !admission.name.as_ref().is_some_and(|name| name.contains(":overflow:")) {
+                quota.with(|ledger| ledger.extras().cached_rejection = Some(Box::new(known)));
             }
-            return self.refuse(passage, statement);
+            return self.refuse(admission, reply);
         }
-        let at = now + statement.wait;
+        let at = now + reply.wait;
         // Should the store go, this node knows what it has spent.
         let receipt = quota.with(|ledger| {
             let fits = ledger.fit_behind_queue(limits, cost, now).at <= at;
             fits.then(|| ledger.take(limits, cost, at))
         });
         if self.options.needs_a_ledger() {
-            let booking = |(fleet, name)| Booking { fleet, name, at: statement.at };
-            passage.booking = self.fleet.clone().zip(passage.name.clone()).map(booking);
+            let booking = |(fleet, name)| Booking { fleet, name, at: reply.at };
+            admission.booking = self.fleet.clone().zip(admission.name.clone()).map(booking);
         }
-        self.write_headers(passage, statement.balances, None);
+        self.write_headers(admission, reply.balances, None);
         Ok(Stage::Booked(if self.options.dry_run { now } else { at }, receipt.unwrap_or_default()))
     }
 
@@ -189,37 +188,40 @@ impl RateLimiter {
         &self,
         at: Moment,
         receipt: Receipt,
-        passage: &mut Passage,
+        admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
-    ) -> Poll<Result<Stage, Spent>> {
-        let (quota, now) = (self.quotas.get(&passage.entry), call.now());
-        let follows = self.options.follow_server && !self.options.dry_run;
-        let held_until =
-            if follows { quota.with(|ledger| ledger.more().server.held_until()) } else { at };
+    ) -> Poll<Result<Stage, Rejection>> {
+        let (quota, now) = (self.quotas.get(&admission.entry), call.now());
+        let follows_server = self.options.follow_server && !self.options.dry_run;
+        let held_until = if follows_server {
+            quota.with(|ledger| ledger.extras().server.held_until())
+        } else {
+            at
+        };
         let turn = at.max(held_until);
         let is_too_late =
-            held_until > passage.latest.max(at).max(now) || (now < turn && !call.may_wait(cx));
+            held_until > admission.latest.max(at).max(now) || (now < turn && !call.may_wait(cx));
         if !is_too_late && now < turn {
             ready!(call.poll_until(turn));
         }
         if held_until <= at && !is_too_late {
-            self.admit(passage, receipt);
-            return Poll::Ready(Ok(Stage::Through));
+            self.admit(admission, receipt);
+            return Poll::Ready(Ok(Stage::Admitted));
         }
-        self.cancel_booking(passage);
-        passage.booking = None;
+        self.cancel_booking(admission);
+        admission.booking = None;
         Poll::Ready(if is_too_late { Err((0, turn.since(now))) } else { Ok(Stage::New) })
     }
 
-    pub(super) fn cancel_booking(&self, passage: &Passage) {
-        let Some(booking) = &passage.booking else { return };
-        booking.correct(self.plans.of(passage.charge.plan), (-1, -i64::from(passage.cost())));
-        self.quotas.get(&passage.entry).with(|ledger| ledger.more().known_spent = None);
+    pub(super) fn cancel_booking(&self, admission: &Admission) {
+        let Some(booking) = &admission.booking else { return };
+        booking.correct(self.plans.of(admission.charge.plan), (-1, -i64::from(admission.cost())));
+        self.quotas.get(&admission.entry).with(|ledger| ledger.extras().cached_rejection = None);
     }
 
-    pub(super) fn hold_in_store(&self, passage: &Passage, pause: Duration) {
-        if let (Some(fleet), Some(name)) = (&self.fleet, &passage.name) {
+    pub(super) fn hold_in_store(&self, admission: &Admission, pause: Duration) {
+        if let (Some(fleet), Some(name)) = (&self.fleet, &admission.name) {
             fleet.update_ledger(
                 name.clone(),
                 StoreRequest { limits: self.plans.base.clone(), action: Action::Hold(pause) },

@@ -1,7 +1,7 @@
 use std::task::{Context, Poll, ready};
 
 use super::RateLimiter;
-use super::passage::Passage;
+use super::admission::Admission;
 use crate::engine::{Cancel, Has, Step, StepContext};
 use crate::errors::outcome::Outcome;
 
@@ -15,21 +15,21 @@ pub struct LimiterStep<const PER_ATTEMPT: bool, Inner> {
     inner: Inner,
     is_admitted: bool,
     /// Set for a call that has to wait, or that has something left to do as it ends.
-    passage: Option<Box<Passage>>,
+    admission: Option<Box<Admission>>,
 }
 
 impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
     for LimiterStep<PER_ATTEMPT, Inner>
 {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { is_admitted, passage, inner, .. } = self;
+        let Self { is_admitted, admission, inner, .. } = self;
         if let Some(limiter) = call.strategy()
-            && let duties = limiter.duties[usize::from(PER_ATTEMPT)]
-            && (duties.takes || duties.follows)
+            && let role = limiter.roles[usize::from(PER_ATTEMPT)]
+            && (role.takes_permit || role.follows_server)
             && !*is_admitted
         {
-            if (passage.is_some() || !limiter.admits_quickly(duties, passage, call))
-                && let Err(refusal) = ready!(limiter.poll_admit(passage, call, cx))
+            if (admission.is_some() || !limiter.try_admit(role, admission, call))
+                && let Err(refusal) = ready!(limiter.poll_admit(admission, call, cx))
             {
                 return Poll::Ready(call.refuse(refusal));
             }
@@ -37,20 +37,20 @@ impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
         }
         let mut outcome = ready!(inner.poll(call, cx));
         *is_admitted = false;
-        if passage.is_some()
-            && let (Some(limiter), Some(passage)) = (call.strategy(), passage.take())
+        if admission.is_some()
+            && let (Some(limiter), Some(admission)) = (call.strategy(), admission.take())
         {
-            limiter.finish(*passage, &mut outcome, call);
+            limiter.finish(*admission, &mut outcome, call);
         }
         Poll::Ready(outcome)
     }
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { is_admitted, passage, inner, .. } = self;
+        let Self { is_admitted, admission, inner, .. } = self;
         *is_admitted = false;
-        let why = match (call.strategy(), passage.take()) {
-            (Some(limiter), Some(passage)) => limiter.abandon(*passage, why, call),
+        let why = match (call.strategy(), admission.take()) {
+            (Some(limiter), Some(admission)) => limiter.abandon(*admission, why, call),
             _ => why,
         };
         inner.cancel(call, why)

@@ -119,7 +119,7 @@ impl Retrying {
         })
     }
 
-    /// Answers whether the user still wants the retry.
+    /// Returns whether the user still wants the retry.
     fn poll_prepare<Set: Has<Retry>>(
         &mut self,
         call: &mut StepContext<'_, Set>,

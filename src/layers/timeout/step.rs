@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Limit;
-use crate::engine::{Cancel, Deadline, Expiry, Has, Plan, StallLimit, Step, StepContext};
+use crate::engine::{Cancel, Deadline, ExecutionPlan, Expiry, Has, StallLimit, Step, StepContext};
 use crate::errors::outcome::Outcome;
 use crate::errors::{BoxError, PolicyError, TimeoutScope};
 use crate::telemetry::OperationId;
@@ -103,7 +103,7 @@ fn follow_body<S: Limit, Set: Has<S>>(deadline: Deadline, call: &mut StepContext
 
 /// Reports a body that has stalled, and makes its reader's error.
 fn stalled<Set: 'static>(plan: &dyn Any, operation: &OperationId, limit: Duration) -> BoxError {
-    let Some(plan) = plan.downcast_ref::<Plan<Set>>() else {
+    let Some(plan) = plan.downcast_ref::<ExecutionPlan<Set>>() else {
         unreachable!("a response's guards hold the plan of its call")
     };
     let (reporter, scope) = (plan.rules.reporter(operation), TimeoutScope::Total);

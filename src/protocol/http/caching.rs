@@ -7,8 +7,8 @@ use super::payload::Payload;
 use super::{HttpCall, HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::Deadline;
 use crate::engine::caching::{
-    Answer, BoxBody, Caching, HttpAnswer, HttpQuestion, Question, Recipient, Replayed, RouteCaches,
-    Stale,
+    BoxBody, CacheRequest, CacheResponse, Caching, HttpCacheRequest, HttpCacheResponse, Recipient,
+    Replayed, RouteCaches, Stale,
 };
 use crate::errors::verdict::Repeat;
 use crate::options::Priority;
@@ -56,7 +56,7 @@ pub enum HttpCaching {}
 
 impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCaching {
     #[inline]
-    fn question(call: &HttpCall<Req, Res>) -> Option<Question<'_>> {
+    fn cache_request(call: &HttpCall<Req, Res>) -> Option<CacheRequest<'_>> {
         let head = call.head.as_ref()?;
         let (view, url) = (Req::view(head), Req::url(head));
         // A server's layer that gives up with an error is taken for a client's, but for this.
@@ -76,7 +76,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             (Recipient::Route { .. }, Some(axum::extract::OriginalUri(whole))) => whole.into(),
             _ => url,
         };
-        Some(Question::Http(HttpQuestion {
+        Some(CacheRequest::Http(HttpCacheRequest {
             method: view.method,
             url,
             headers: view.headers,
@@ -86,7 +86,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
         }))
     }
 
-    fn answer<'o>(call: &HttpCall<Req, Res>, output: &'o Res::Output) -> Option<Answer<'o>> {
+    fn cache_response<'o>(
+        call: &HttpCall<Req, Res>,
+        output: &'o Res::Output,
+    ) -> Option<CacheResponse<'o>> {
         let (version, extensions, answered) = Res::provenance(output);
         let asked = call.head.as_ref().map(Req::url);
         let was_redirected = asked.zip(answered).is_some_and(|(asked, answered)| {
@@ -95,7 +98,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             (asked.path, asked.query) != (answered.path, answered.query)
                 || (has_moved && !call.for_cache.has_endpoint)
         });
-        Some(Answer::Http(HttpAnswer {
+        Some(CacheResponse::Http(HttpCacheResponse {
             status: Res::status(output),
             version,
             headers: Res::headers(output),
@@ -142,16 +145,17 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
 
     fn share(call: &mut HttpCall<Req, Res>) {
         call.for_cache.is_for_others = true;
-        if let Some(Question::Http(HttpQuestion {
-            recipient: Recipient::Route { layer, .. }, ..
-        })) = Self::question(call)
+        if let Some(CacheRequest::Http(HttpCacheRequest {
+            recipient: Recipient::Route { layer, .. },
+            ..
+        })) = Self::cache_request(call)
             && let Some(extensions) = call.head.as_mut().and_then(Req::extensions_of)
         {
             extensions.get_or_insert_default::<FetchedBy>().0.push(layer);
         }
     }
 
-    fn take_told(call: &mut HttpCall<Req, Res>) -> Option<HeaderMap> {
+    fn take_response_headers(call: &mut HttpCall<Req, Res>) -> Option<HeaderMap> {
         call.for_cache.is_for_others = false;
         call.extras.as_mut()?.quota_headers.take()
     }

@@ -220,7 +220,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         Some(Res::headers(output))
     }
 
-    fn tell_caller(&mut self, output: Option<&mut Res::Output>, headers: HeaderMap) {
+    fn add_response_headers(&mut self, output: Option<&mut Res::Output>, headers: HeaderMap) {
         if !self.answers_caller {
             return;
         }
@@ -243,7 +243,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         self.extras.get_or_insert_default().quota_headers = Some(headers);
     }
 
-    fn spent(&mut self, output: Option<&mut Res::Output>) {
+    fn mark_exhausted(&mut self, output: Option<&mut Res::Output>) {
         self.is_spent = self.propagates && self.answers_caller;
         if let Some(output) = output.filter(|_| self.is_spent) {
             propagate::forbid_retries(Res::headers_mut(output));

@@ -10,11 +10,11 @@ use http::{HeaderMap, HeaderName, Method};
 
 use super::directives::Directives;
 use super::names_event_stream;
-use crate::engine::caching::HttpQuestion;
+use crate::engine::caching::HttpCacheRequest;
 
 /// What a key says of its caller.
 #[derive(Clone, Copy, Default)]
-pub struct Asker {
+pub struct Requester {
     pub is_route: bool,
     pub is_head: bool,
     /// Whether the key is that of one caller, so that a `private` response may be kept.
@@ -24,13 +24,13 @@ pub struct Asker {
     /// Whether neither `per`, an `Authorization` nor a `Cookie` says who asks. The client may yet
     /// add one, as from a cookie jar.
     pub is_anonymous: bool,
-    /// As in its [`Wishes`].
+    /// As in its [`RequestDirectives`].
     pub is_conditional: bool,
 }
 
 /// The request's own conditions on an answer from the cache.
 #[derive(Clone, Copy, Default)]
-pub struct Wishes {
+pub struct RequestDirectives {
     pub no_cache: bool,
     pub max_age: Option<Duration>,
     pub min_fresh: Option<Duration>,
@@ -38,31 +38,31 @@ pub struct Wishes {
     pub is_conditional: bool,
 }
 
-impl Wishes {
+impl RequestDirectives {
     /// `None` for a request that passes the cache by.
     #[inline]
-    pub fn of(request: &HttpQuestion<'_>) -> Option<Self> {
+    pub fn of(request: &HttpCacheRequest<'_>) -> Option<Self> {
         if !matches!(*request.method, Method::GET | Method::HEAD) || request.is_more_than_a_head {
             return None;
         }
-        let mut wishes = Self::default();
+        let mut directives = Self::default();
         for name in request.headers.keys() {
             if [RANGE, IF_RANGE, IF_MATCH, IF_UNMODIFIED_SINCE].contains(name)
                 || (name == ACCEPT && names_event_stream(request.headers, ACCEPT))
             {
                 return None;
             }
-            wishes.is_conditional |= name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
+            directives.is_conditional |= name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
             if name == CACHE_CONTROL {
                 let Directives { no_store: false, no_cache, max_age, min_fresh, .. } =
                     Directives::of(request.headers).ok()?
                 else {
                     return None;
                 };
-                wishes = Self { no_cache, max_age, min_fresh, ..wishes };
+                directives = Self { no_cache, max_age, min_fresh, ..directives };
             }
         }
-        Some(wishes)
+        Some(directives)
     }
 
     pub fn allow_stale(self) -> bool {

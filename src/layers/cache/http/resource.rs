@@ -7,15 +7,15 @@ use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 
-use super::super::question::Kind;
-use crate::engine::caching::{HttpQuestion, Recipient, Url};
+use super::super::key::Kind;
+use crate::engine::caching::{HttpCacheRequest, Recipient, Url};
 
-pub fn name_of(request: &HttpQuestion<'_>) -> Vec<u8> {
+pub fn name_of(request: &HttpCacheRequest<'_>) -> Vec<u8> {
     name_beside(request, request.url)
 }
 
 /// The name of a URL at the origin of `request`.
-fn name_beside(request: &HttpQuestion<'_>, url: Url<'_>) -> Vec<u8> {
+fn name_beside(request: &HttpCacheRequest<'_>, url: Url<'_>) -> Vec<u8> {
     match request.recipient {
         Recipient::Route { .. } => name(Url { scheme: "", authority: "", ..url }),
         Recipient::Client { .. } => name(Url { path: url.path, query: url.query, ..request.url }),
@@ -40,7 +40,7 @@ fn origin(scheme: &str, authority: &str) -> String {
 }
 
 /// The resources at its own origin that the response to a write names.
-pub fn also_changed(request: &HttpQuestion<'_>, response: &HeaderMap) -> Vec<Vec<u8>> {
+pub fn also_changed(request: &HttpCacheRequest<'_>, response: &HeaderMap) -> Vec<Vec<u8>> {
     let host = request.headers.get(HOST).and_then(|host| host.to_str().ok());
     let is_same_origin = |url: Url<'_>| {
         let own = match request.url.scheme {

@@ -7,28 +7,33 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use super::super::entry::Terms;
-use super::super::question::Sharing;
+use super::super::entry::Freshness;
+use super::super::key::KeyRules;
 use super::directives::{Directives, seconds};
-use super::request::Asker;
+use super::request::Requester;
 use super::{Malformed, date, members, names_event_stream, single};
-use crate::engine::caching::HttpAnswer;
+use crate::engine::caching::HttpCacheResponse;
 
 /// `None` if the response is for its own caller alone.
-pub fn terms(answer: HttpAnswer<'_>, asker: Asker, sharing: &Sharing) -> Option<Terms> {
-    let HttpAnswer { status, headers, .. } = answer;
+pub fn freshness(
+    answer: HttpCacheResponse<'_>,
+    requester: Requester,
+    key_rules: &KeyRules,
+) -> Option<Freshness> {
+    let HttpCacheResponse { status, headers, .. } = answer;
     let directives = Directives::of(headers).ok()?;
     let is_for_anybody =
         directives.public || directives.must_revalidate || directives.s_maxage.is_some();
     let is_unseen = |name: HeaderName| {
-        sharing.ignores(&name) || (asker.is_anonymous && (name == AUTHORIZATION || name == COOKIE))
+        key_rules.ignores(&name)
+            || (requester.is_anonymous && (name == AUTHORIZATION || name == COOKIE))
     };
     let varies_unseen = members(headers, VARY)
         .any(|name| name == b"*" || HeaderName::from_bytes(name).ok().is_none_or(is_unseen));
     let is_understood = status.canonical_reason().is_some() || !directives.must_understand;
     if directives.no_store
-        || (directives.private && !asker.is_named)
-        || (asker.hides_credentials && !asker.is_named && !is_for_anybody)
+        || (directives.private && !requester.is_named)
+        || (requester.hides_credentials && !requester.is_named && !is_for_anybody)
         || varies_unseen
         || headers.contains_key(SET_COOKIE)
         || names_event_stream(headers, CONTENT_TYPE)
@@ -42,7 +47,7 @@ pub fn terms(answer: HttpAnswer<'_>, asker: Asker, sharing: &Sharing) -> Option<
     }
 
     let lifetime = lifetime(&directives, headers).ok()?;
-    let is_fleeting = match (lifetime, status.as_u16()) {
+    let is_for_waiters_only = match (lifetime, status.as_u16()) {
         (Some(_), _) => false,
         // It would be made fresh again.
         (None, _) if answer.is_stale => true,
@@ -52,13 +57,13 @@ pub fn terms(answer: HttpAnswer<'_>, asker: Asker, sharing: &Sharing) -> Option<
         (None, _) => return None,
     };
     let binds_shared_caches = directives.proxy_revalidate || directives.s_maxage.is_some();
-    Some(Terms {
+    Some(Freshness {
         lifetime,
         age: single(headers, AGE).ok()?.map_or(Ok(Duration::ZERO), seconds).ok()?,
         stale_if_error: directives.stale_if_error,
         stale_while_revalidate: directives.stale_while_revalidate,
         is_never_stale: directives.no_cache || directives.must_revalidate || binds_shared_caches,
-        is_fleeting,
+        is_for_waiters_only,
         came_stale: answer.is_stale,
     })
 }

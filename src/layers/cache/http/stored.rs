@@ -10,7 +10,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
 
 use super::{date, members};
-use crate::engine::caching::HttpAnswer;
+use crate::engine::caching::HttpCacheResponse;
 
 /// What a header takes beside its text: its place in the map, and two allocations.
 const PER_HEADER: usize = 224;
@@ -29,8 +29,8 @@ pub struct Stored {
 
 impl Stored {
     /// A copy of the head, as yet without the body.
-    pub fn new(answer: HttpAnswer<'_>) -> Self {
-        let HttpAnswer { status, version, .. } = answer;
+    pub fn new(answer: HttpCacheResponse<'_>) -> Self {
+        let HttpCacheResponse { status, version, .. } = answer;
         Self { status, version, headers: end_to_end(answer.headers), body: Bytes::new() }
     }
 
@@ -49,21 +49,22 @@ impl Stored {
         if !is_same {
             return None;
         }
-        let mut news = end_to_end(not_modified);
+        let mut result = end_to_end(not_modified);
         for name in OF_THE_BODY {
-            news.remove(name);
+            result.remove(name);
         }
         let mut headers = HeaderMap::new();
-        let old = self.headers.iter().filter(|(name, _)| *name != AGE && !news.contains_key(*name));
-        for (name, value) in old.chain(&news) {
+        let old =
+            self.headers.iter().filter(|(name, _)| *name != AGE && !result.contains_key(*name));
+        for (name, value) in old.chain(&result) {
             headers.try_append(name, value.clone()).ok()?;
         }
         Some(Self { headers, body: self.body.clone(), ..*self })
     }
 
-    pub fn as_answer(&self) -> HttpAnswer<'_> {
+    pub fn as_response(&self) -> HttpCacheResponse<'_> {
         let Self { status, version, ref headers, .. } = *self;
-        HttpAnswer { status, version, headers, is_stale: false, was_redirected: false }
+        HttpCacheResponse { status, version, headers, is_stale: false, was_redirected: false }
     }
 
     pub fn has_validator(&self) -> bool {

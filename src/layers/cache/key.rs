@@ -10,9 +10,9 @@ use http::header::{AUTHORIZATION, COOKIE, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use smallvec::SmallVec;
 
 use super::CacheOptions;
-use super::http::request::{self, Asker, Wishes};
+use super::http::request::{self, RequestDirectives, Requester};
 use super::http::resource;
-use crate::engine::caching::{HttpQuestion, Question, Recipient, Url};
+use crate::engine::caching::{CacheRequest, HttpCacheRequest, Recipient, Url};
 use crate::engine::{Stack, StepContext, Unidentified};
 use crate::options::{HttpOptions, Network, Per};
 use crate::protocol::http::states_terms;
@@ -23,19 +23,19 @@ pub enum Kind {
     Client,
     Route,
     Value,
-    Room,
+    Reservation,
 }
 
 /// The settings that keys are made by.
 #[derive(PartialEq)]
-pub struct Sharing {
+pub struct KeyRules {
     per: Option<Per>,
     ignored: Vec<HeaderName>,
     propagates: bool,
     trusted_proxies: Vec<Network>,
 }
 
-impl Sharing {
+impl KeyRules {
     pub fn new(options: &CacheOptions, http: &HttpOptions) -> Self {
         let ignored = options.ignore_headers.iter().filter_map(|name| name.trim().parse().ok());
         Self {
@@ -107,7 +107,7 @@ impl Hasher for KeyBuffer {
 pub enum Role {
     None,
     /// Its key has been written.
-    Read(Asker, Wishes),
+    Read(Requester, RequestDirectives),
     /// It changes the resource of this name.
     Write(Vec<u8>),
     NoPeerAddress,
@@ -115,26 +115,26 @@ pub enum Role {
 
 #[inline]
 pub fn role<Set: Stack>(
-    sharing: &Sharing,
+    key_rules: &KeyRules,
     call: &StepContext<'_, Set>,
     key: &mut KeyBuffer,
 ) -> Role {
-    let request = match call.request.question() {
+    let request = match call.request.cache_request() {
         None => return Role::None,
-        Some(Question::Http(request)) => request,
-        Some(Question::Value { key: name, kind }) => {
+        Some(CacheRequest::Http(request)) => request,
+        Some(CacheRequest::Value { key: name, kind }) => {
             key.0.push(Kind::Value as u8);
             key.push(name);
             key.push(call.reporter().origin().operation().unwrap_or_default());
             kind.hash(key);
-            return Role::Read(Asker::default(), Wishes::default());
+            return Role::Read(Requester::default(), RequestDirectives::default());
         }
     };
     if !request.method.is_safe() {
         return Role::Write(resource::name_of(&request));
     }
     let is_route = matches!(request.recipient, Recipient::Route { .. });
-    if sharing.per.is_none() {
+    if key_rules.per.is_none() {
         match request.recipient {
             Recipient::Route { .. } => return uncached(call, CacheOptions::ROUTE_NEEDS_PER),
             Recipient::Client { is_bare: false, .. } => {
@@ -143,10 +143,10 @@ pub fn role<Set: Stack>(
             Recipient::Client { .. } => {}
         }
     }
-    let Some(wishes) = write_request(&request, sharing, key) else { return Role::None };
+    let Some(directives) = write_request(&request, key_rules, key) else { return Role::None };
 
     let unnamed = key.0.len();
-    match &sharing.per {
+    match &key_rules.per {
         None | Some(Per::Policy) => {}
         Some(Per::Operation) => key.push(call.reporter().origin().operation().unwrap_or_default()),
         Some(per) => match call.request.identify(per, call.rules(), key) {
@@ -156,20 +156,20 @@ pub fn role<Set: Stack>(
         },
     }
     let is_authorized = request.headers.contains_key(AUTHORIZATION);
-    let hides_credentials = is_authorized && sharing.ignores(&AUTHORIZATION);
+    let hides_credentials = is_authorized && key_rules.ignores(&AUTHORIZATION);
     let is_named_by_per =
-        sharing.per.as_ref().is_some_and(Per::names_caller) && key.0.len() > unnamed;
-    let asker = Asker {
+        key_rules.per.as_ref().is_some_and(Per::names_caller) && key.0.len() > unnamed;
+    let requester = Requester {
         is_route,
         is_head: request.method == http::Method::HEAD,
         is_named: is_named_by_per || (is_authorized && !hides_credentials && !is_route),
         hides_credentials,
-        is_anonymous: sharing.per.is_none()
+        is_anonymous: key_rules.per.is_none()
             && !is_authorized
             && !request.headers.contains_key(COOKIE),
-        is_conditional: wishes.is_conditional,
+        is_conditional: directives.is_conditional,
     };
-    Role::Read(asker, wishes)
+    Role::Read(requester, directives)
 }
 
 #[cold]
@@ -181,11 +181,11 @@ fn uncached<Set: Stack>(call: &StepContext<'_, Set>, why: &str) -> Role {
 
 /// Writes the request's part of its key, unless it is to pass the cache by.
 fn write_request(
-    request: &HttpQuestion<'_>,
-    sharing: &Sharing,
+    request: &HttpCacheRequest<'_>,
+    key_rules: &KeyRules,
     key: &mut KeyBuffer,
-) -> Option<Wishes> {
-    let wishes = Wishes::of(request)?;
+) -> Option<RequestDirectives> {
+    let directives = RequestDirectives::of(request)?;
     match request.recipient {
         Recipient::Client { instance, .. } => {
             key.0.push(Kind::Client as u8);
@@ -205,7 +205,7 @@ fn write_request(
     key.push(request.method.as_str());
     key.push_url(request.url);
 
-    let keyed = request.headers.iter().filter(|(name, _)| !sharing.ignores(name));
+    let keyed = request.headers.iter().filter(|(name, _)| !key_rules.ignores(name));
     let mut lines: SmallVec<[_; 16]> = keyed.collect();
     // The lines of one name keep their order, which has a meaning.
     lines.sort_by_key(|(name, _)| name.as_str());
@@ -215,14 +215,14 @@ fn write_request(
     }
     // No header has an empty name, so this ends them.
     key.push("");
-    Some(wishes)
+    Some(directives)
 }
 
 /// The name of the resource that a call reads.
-pub fn name_of(question: &Question<'_>) -> Vec<u8> {
-    match question {
-        Question::Http(request) => resource::name_of(request),
-        Question::Value { key, .. } => name_of_value(key),
+pub fn name_of(request: &CacheRequest<'_>) -> Vec<u8> {
+    match request {
+        CacheRequest::Http(request) => resource::name_of(request),
+        CacheRequest::Value { key, .. } => name_of_value(key),
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::admission::{Admission, Stage};
 use super::ledger::Receipt;
-use super::passage::{Passage, Stage};
 use super::server::Reply;
 use super::{RateLimiter, replies};
 use crate::engine::{Cancel, Has, StepContext};
@@ -17,19 +17,19 @@ use crate::util::time::Moment;
 
 impl RateLimiter {
     /// Lets an estimate be settled from now on.
-    pub(super) fn admit(&self, passage: &mut Passage, receipt: Receipt) {
-        passage.sent = receipt.sent;
-        let Some(cost) = passage.charge.cost.as_ref().filter(|cost| cost.is_estimate()) else {
+    pub(super) fn admit(&self, admission: &mut Admission, receipt: Receipt) {
+        admission.sent = receipt.sent;
+        let Some(cost) = admission.charge.cost.as_ref().filter(|cost| cost.is_estimate()) else {
             return;
         };
-        let (quotas, entry) = (self.quotas.clone(), passage.entry.clone());
-        let limits = self.plans.of(passage.charge.plan).clone();
-        let (estimate, booking) = (cost.amount, passage.booking.clone());
+        let (quotas, entry) = (self.quotas.clone(), admission.entry.clone());
+        let limits = self.plans.of(admission.charge.plan).clone();
+        let (estimate, booking) = (cost.amount, admission.booking.clone());
         cost.on_settle(Arc::as_ptr(&self.quotas).addr(), move |actual| {
             let (change, now) = ((0, i64::from(actual) - i64::from(estimate)), Moment::now());
             quotas.get(&entry).with(|ledger| {
                 ledger.correct(&limits, change, receipt.at, now);
-                ledger.more().known_spent = None;
+                ledger.extras().cached_rejection = None;
                 ledger.serve(now);
             });
             booking.inspect(|booking| booking.correct(&limits, change));
@@ -39,19 +39,19 @@ impl RateLimiter {
     #[inline(never)]
     pub(super) fn finish<Set: Has<RateLimiter>>(
         &self,
-        mut passage: Passage,
+        mut admission: Admission,
         outcome: &mut Outcome,
         call: &mut StepContext<'_, Set>,
     ) {
-        if passage.follows {
-            self.follow(&passage, outcome, call);
+        if admission.follows_server {
+            self.follow(&admission, outcome, call);
         }
-        call.tell_caller(Some(outcome), passage.headers.take());
+        call.add_response_headers(Some(outcome), admission.headers.take());
     }
 
     fn follow<Set: Has<RateLimiter>>(
         &self,
-        passage: &Passage,
+        admission: &Admission,
         outcome: &Outcome,
         call: &mut StepContext<'_, Set>,
     ) {
@@ -65,37 +65,39 @@ impl RateLimiter {
             reply = Reply { hold: reply.pause(), ..Default::default() };
         }
         let now = call.now();
-        let is_news = self.quotas.get(&passage.entry).with(|ledger| {
-            let is_news = ledger.more().server.hear(reply, passage.sent, self.longest_hold, now);
+        let is_current = self.quotas.get(&admission.entry).with(|ledger| {
+            let is_current =
+                ledger.extras().server.record(reply, admission.sent, self.longest_hold, now);
             ledger.serve(now);
-            is_news
+            is_current
         });
-        if let Some(pause) = reply.pause().filter(|pause| is_news && !pause.is_zero()) {
+        if let Some(pause) = reply.pause().filter(|pause| is_current && !pause.is_zero()) {
             event!(debug, call.reporter(), ?pause, "the server asks for a pause");
-            self.hold_in_store(passage, pause.min(self.longest_hold));
+            self.hold_in_store(admission, pause.min(self.longest_hold));
         }
     }
 
     /// The time in the limiter's queue is not the dependency's.
     pub(super) fn abandon<Set: Has<RateLimiter>>(
         &self,
-        mut passage: Passage,
+        mut admission: Admission,
         why: Cancel,
         call: &mut StepContext<'_, Set>,
     ) -> Cancel {
-        let (limits, cost, now) = (self.plans.of(passage.charge.plan), passage.cost(), call.now());
+        let (limits, cost, now) =
+            (self.plans.of(admission.charge.plan), admission.cost(), call.now());
         // A timeout's answer has the headers too.
-        call.tell_caller(None, passage.headers.take());
-        match passage.stage {
-            Stage::Through => return why.after_waiting(passage.waited),
-            Stage::Queued(place, _) => self
+        call.add_response_headers(None, admission.headers.take());
+        match admission.stage {
+            Stage::Admitted => return why.after_waiting(admission.waited),
+            Stage::Queued(ticket, _) => self
                 .quotas
-                .get(&passage.entry)
-                .with(|ledger| ledger.leave(place, limits, cost, now)),
-            Stage::Booked(..) => self.cancel_booking(&passage),
-            Stage::New | Stage::Asked(_) | Stage::Keyless(_) => {}
+                .get(&admission.entry)
+                .with(|ledger| ledger.leave(ticket, limits, cost, now)),
+            Stage::Booked(..) => self.cancel_booking(&admission),
+            Stage::New | Stage::AwaitingStore(_) | Stage::Keyless(_) => {}
         }
-        call.own::<RateLimiter>().awaits_permit &= passage.latest <= passage.since;
+        call.own::<RateLimiter>().awaits_permit &= admission.latest <= admission.since;
         Cancel::Neutral
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::ledger::{Fit, Ledger, Receipt};
-use super::queue::Place;
+use super::queue::Ticket;
 use super::quota::Quota;
 use super::server::Sent;
-use super::shared::{Asked, Booking};
-use super::{Duties, RateLimiter, Terms, headers};
+use super::shared::{Booking, StoreCall};
+use super::{QuotaEviction, RateLimiter, StepRole, headers};
 use crate::engine::keyed::{Entry, Key};
 use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
@@ -22,11 +22,11 @@ use crate::util::time::Moment;
 pub static DRY_RUNS: Metric =
     Metric::new("resilience_rate_limit_dry_run_total", "Calls that a dry run would have rejected.");
 
-pub struct Passage {
+pub struct Admission {
     pub entry: Entry<Quota>,
     pub charge: Charge,
     pub stage: Stage,
-    pub follows: bool,
+    pub follows_server: bool,
     pub since: Moment,
     /// The latest turn that is of use.
     pub latest: Moment,
@@ -41,20 +41,20 @@ pub struct Passage {
 pub enum Stage {
     /// It has yet to ask.
     New,
-    Asked(Asked),
+    AwaitingStore(StoreCall),
     /// With when its turn was expected as it joined.
-    Queued(Place, Fit),
+    Queued(Ticket, Fit),
     /// The store has booked it for then.
     Booked(Moment, Receipt),
-    Through,
+    Admitted,
     /// It has no key, so there is nothing to take from.
     Keyless(Refusal),
 }
 
 /// Why a call is refused: the index of the limit, and its wait.
-pub type Spent = (usize, Duration);
+pub type Rejection = (usize, Duration);
 
-impl Passage {
+impl Admission {
     pub fn cost(&self) -> u32 {
         amount(&self.charge)
     }
@@ -66,33 +66,33 @@ fn amount(charge: &Charge) -> u32 {
 }
 
 impl RateLimiter {
-    /// Admits a call that needs no wait and nothing at its end. For any other it sets `passage`.
+    /// Admits a call that needs no wait and nothing at its end. For any other it sets `admission`.
     #[inline(always)]
-    pub(super) fn admits_quickly<Set: Has<RateLimiter>>(
+    pub(super) fn try_admit<Set: Has<RateLimiter>>(
         &self,
-        duties: Duties,
-        passage: &mut Option<Box<Passage>>,
+        role: StepRole,
+        admission: &mut Option<Box<Admission>>,
         call: &mut StepContext<'_, Set>,
     ) -> bool {
         let now = call.now();
         let entry = call.key(&self.options.per).map(|key| self.find(key, now));
-        if self.only_counts
+        if self.has_fast_path
             && let Ok(entry) = &entry
             && self.quotas.get(entry).take_quickly(self.options.max_requests, now)
         {
             return true;
         }
-        *passage = self.begin(duties, entry, call);
-        passage.is_none()
+        *admission = self.begin(role, entry, call);
+        admission.is_none()
     }
 
     #[inline(never)]
     fn begin<Set: Has<RateLimiter>>(
         &self,
-        duties: Duties,
+        role: StepRole,
         entry: Result<Entry<Quota>, Refusal>,
         call: &mut StepContext<'_, Set>,
-    ) -> Option<Box<Passage>> {
+    ) -> Option<Box<Admission>> {
         let (now, charge) =
             (call.now(), if self.is_charged { call.request.charge() } else { Charge::default() });
         let limits = match charge.plan.map(|plan| self.plans.find(plan)) {
@@ -127,18 +127,18 @@ impl RateLimiter {
             |entry| (entry, Stage::New),
         );
         let mut sent = Sent::default();
-        if !duties.takes {
+        if !role.takes_permit {
             (sent, stage) = (
-                self.quotas.get(&entry).with(|ledger| ledger.more().server.sent()),
-                Stage::Through,
+                self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent()),
+                Stage::Admitted,
             );
         }
-        Some(Box::new(Passage {
+        Some(Box::new(Admission {
             name: self.fleet.as_ref().map(|_| self.name_in_store(call)),
             entry,
             charge,
             stage,
-            follows: duties.follows,
+            follows_server: role.follows_server,
             since: now,
             // A hedge is of no use while the attempt before it still waits for its own permit.
             latest: if call.own::<RateLimiter>().awaits_permit { now } else { latest },
@@ -151,7 +151,7 @@ impl RateLimiter {
 
     #[inline(always)]
     fn find(&self, key: Key<'_>, now: Moment) -> Entry<Quota> {
-        self.quotas.find_or_share(key, &Terms(self, now))
+        self.quotas.find_or_share(key, &QuotaEviction(self, now))
     }
 
     /// The name is left out, since it may have come from a caller.
@@ -166,25 +166,25 @@ impl RateLimiter {
     #[inline(never)]
     pub(super) fn poll_admit<Set: Has<RateLimiter>>(
         &self,
-        slot: &mut Option<Box<Passage>>,
+        slot: &mut Option<Box<Admission>>,
         call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
-        let Some(passage) = slot else { return Poll::Ready(Ok(())) };
-        let may_wait = passage.latest > passage.since;
-        let polled = self.poll_stages(passage, call, cx);
+        let Some(admission) = slot else { return Poll::Ready(Ok(())) };
+        let may_wait = admission.latest > admission.since;
+        let polled = self.poll_stages(admission, call, cx);
         if may_wait {
             call.own::<RateLimiter>().awaits_permit = polled.is_pending();
         }
         let refused = ready!(polled).err();
-        (passage.stage, passage.waited) = (Stage::Through, call.now().since(passage.since));
+        (admission.stage, admission.waited) = (Stage::Admitted, call.now().since(admission.since));
         match refused {
             Some(_) if self.options.dry_run => {
                 call.reporter().count(&DRY_RUNS);
                 event!(debug, call.reporter(), "a dry run would have rejected this call");
             }
             Some(refusal) => {
-                call.tell_caller(None, passage.headers.take());
+                call.add_response_headers(None, admission.headers.take());
                 *slot = None;
                 return Poll::Ready(Err(refusal));
             }
@@ -195,34 +195,34 @@ impl RateLimiter {
 
     fn poll_stages<Set: Has<RateLimiter>>(
         &self,
-        passage: &mut Passage,
+        admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         loop {
             let now = call.now();
-            let next = match &mut passage.stage {
-                Stage::Through => return Poll::Ready(Ok(())),
+            let next = match &mut admission.stage {
+                Stage::Admitted => return Poll::Ready(Ok(())),
                 Stage::Keyless(refusal) => return Poll::Ready(Err(*refusal)),
-                Stage::New => self.ask(passage, now),
-                Stage::Asked(asked) => {
-                    let statement = ready!(asked.poll(cx));
+                Stage::New => self.ask(admission, now),
+                Stage::AwaitingStore(asked) => {
+                    let reply = ready!(asked.poll(cx));
                     // The store's wait starts with its answer, which may be later than the time
                     // that this poll last read.
                     call.forget_time();
-                    self.obey(statement, passage, call)
+                    self.apply_store_reply(reply, admission, call)
                 }
-                &mut Stage::Queued(place, expected) => {
-                    ready!(self.poll_queue(place, expected, passage, call, cx))
+                &mut Stage::Queued(ticket, expected) => {
+                    ready!(self.poll_queue(ticket, expected, admission, call, cx))
                 }
                 &mut Stage::Booked(at, receipt) => {
-                    ready!(self.poll_booked(at, receipt, passage, call, cx))
+                    ready!(self.poll_booked(at, receipt, admission, call, cx))
                 }
             };
             match next {
-                Ok(stage) => passage.stage = stage,
+                Ok(stage) => admission.stage = stage,
                 Err((index, retry_after)) => {
-                    let limits = self.plans.of(passage.charge.plan);
+                    let limits = self.plans.of(admission.charge.plan);
                     let limit = limits.get(index).unwrap_or(&limits[0]);
                     return Poll::Ready(Err(Refusal::RateLimit {
                         limit: limit.most,
@@ -240,31 +240,31 @@ impl RateLimiter {
         limits.iter().position(|limit| limit.is_cost && amount(charge) > limit.most)
     }
 
-    fn ask(&self, passage: &mut Passage, now: Moment) -> Result<Stage, Spent> {
-        let limits = self.plans.of(passage.charge.plan);
-        if let Some(index) = self.limit_below_cost(&passage.charge) {
-            let spent = (index, limits[index].window);
+    fn ask(&self, admission: &mut Admission, now: Moment) -> Result<Stage, Rejection> {
+        let limits = self.plans.of(admission.charge.plan);
+        if let Some(index) = self.limit_below_cost(&admission.charge) {
+            let rejection = (index, limits[index].window);
             // This node alone does not know what a fleet has left.
             return if self.fleet.is_some() {
-                Err(spent)
+                Err(rejection)
             } else {
-                self.refuse_locally(passage, spent, now)
+                self.refuse_locally(admission, rejection, now)
             };
         }
         match &self.fleet {
-            Some(fleet) => self.ask_store(fleet, passage, now),
-            None => self.ask_ledger(passage, now),
+            Some(fleet) => self.ask_store(fleet, admission, now),
+            None => self.ask_ledger(admission, now),
         }
     }
 
     pub(super) fn write_headers(
         &self,
-        passage: &mut Passage,
+        admission: &mut Admission,
         balances: Vec<Remaining>,
-        spent: Option<Spent>,
+        rejection: Option<Rejection>,
     ) {
-        let limits = self.plans.of(passage.charge.plan);
-        passage.headers =
-            self.options.headers.map(|style| headers::write(style, limits, balances, spent));
+        let limits = self.plans.of(admission.charge.plan);
+        admission.headers =
+            self.options.headers.map(|style| headers::write(style, limits, balances, rejection));
     }
 }

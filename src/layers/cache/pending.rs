@@ -8,12 +8,11 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::detached::Detached;
-use super::entry::Entry;
-use super::fetch::{Fetch, is_callers_own, is_outage};
-use super::flights::News;
-use super::http::request::Asker;
-use super::lookup::Company;
-use super::reply::{self, Lack, Why};
+use super::entry::CacheEntry;
+use super::fetch::{Fetch, is_caller_rate_limited, is_outage};
+use super::flights::FetchResult;
+use super::http::request::Requester;
+use super::reply::{self, Source, StaleReason};
 use super::tally::Served;
 use super::write::Write;
 use super::{Cache, CacheOptions};
@@ -23,7 +22,7 @@ use crate::errors::{Kind, TimeoutScope};
 use crate::telemetry::event;
 use crate::util::time::Moment;
 
-pub enum Visit {
+pub enum PendingLookup {
     Read(Read),
     Write(Write),
 }
@@ -31,63 +30,70 @@ pub enum Visit {
 pub struct Read {
     pub stage: Stage,
     /// What may stand in for a fresh answer.
-    stale: Option<Arc<Entry>>,
+    stale: Option<Arc<CacheEntry>>,
     /// A tenth of its time before an inherited deadline, if there is a stale answer for then.
-    pub early: Deadline,
+    pub stale_deadline: Deadline,
     /// When to stop waiting for a fetch that can go on without this call.
-    impatient_at: Moment,
+    soft_timeout_at: Moment,
     /// When another's fetch should long have timed out. Its caller may have stopped polling it.
     overdue_at: Moment,
-    asker: Asker,
+    requester: Requester,
 }
 
 pub enum Stage {
     /// For another call's fetch.
-    Waiting(oneshot::Receiver<News>),
+    Waiting(oneshot::Receiver<FetchResult>),
     /// Its own fetch runs on another task.
     Detached(Detached),
     /// It goes through the inner steps, as a fetch unless its answer is of no use to the cache.
-    Here(Option<Box<Fetch>>),
+    Inline(Option<Box<Fetch>>),
 }
 
 pub enum Progress {
     Done(Outcome),
-    LookAgain(Company),
-    Inwards,
+    LookAgain { may_coalesce: bool },
+    RunInner,
 }
 
 impl Read {
     pub fn new<Set: Stack>(
-        stale: Option<Arc<Entry>>,
-        asker: Asker,
+        stale: Option<Arc<CacheEntry>>,
+        requester: Requester,
         options: &CacheOptions,
         call: &mut StepContext<'_, Set>,
     ) -> Self {
         let (now, started) = (call.now(), call.history.started);
-        let (mut early, mut impatient_at) = (Deadline::NONE, Moment::NEVER);
+        let (mut stale_deadline, mut soft_timeout_at) = (Deadline::NONE, Moment::NEVER);
         if let Some(stale) = &stale
             && stale.may_answer_errors(options, now)
         {
             let inherited = nesting::deadline().min(call.facts.deadline);
             let candidate = inherited.with_a_tenth_left(started);
             if !inherited.is_none() && stale.may_answer_errors(options, candidate.at()) {
-                early = candidate;
+                stale_deadline = candidate;
             }
-            impatient_at =
-                options.soft_timeout.map_or(Moment::NEVER, |soft| started + soft).min(early.at());
+            soft_timeout_at = options
+                .soft_timeout
+                .map_or(Moment::NEVER, |soft| started + soft)
+                .min(stale_deadline.at());
         }
         Self {
-            stage: Stage::Here(None),
+            stage: Stage::Inline(None),
             stale,
-            early,
-            impatient_at,
+            stale_deadline,
+            soft_timeout_at,
             overdue_at: Moment::NEVER,
-            asker,
+            requester,
         }
     }
 
-    pub fn wait_for(&mut self, news: oneshot::Receiver<News>, closes: Moment, cache: &Cache) {
-        self.stage = Stage::Waiting(news);
+    pub fn wait_for(
+        &mut self,
+        result: oneshot::Receiver<FetchResult>,
+        closes: Moment,
+        cache: &Cache,
+    ) {
+        self.stage = Stage::Waiting(result);
         if let Some(limit) = cache.time_limit {
             self.overdue_at = closes + limit.min(Duration::from_secs(1));
         }
@@ -101,10 +107,10 @@ impl Read {
         cx: &mut Context<'_>,
     ) -> Poll<Progress> {
         match &mut self.stage {
-            Stage::Here(_) => return Poll::Ready(Progress::Inwards),
-            Stage::Waiting(news) => {
-                if let Poll::Ready(news) = Pin::new(news).poll(cx) {
-                    return Poll::Ready(self.hear(news.ok(), cache, call));
+            Stage::Inline(_) => return Poll::Ready(Progress::RunInner),
+            Stage::Waiting(result) => {
+                if let Poll::Ready(result) = Pin::new(result).poll(cx) {
+                    return Poll::Ready(self.apply_result(result.ok(), cache, call));
                 }
             }
             Stage::Detached(fetch) => {
@@ -118,9 +124,9 @@ impl Read {
                 }
             }
         }
-        if call.poll_until(self.impatient_at).is_ready() {
-            self.impatient_at = Moment::NEVER;
-            if let Some(outcome) = self.stale_answer(Lack::Slow, cache, call) {
+        if call.poll_until(self.soft_timeout_at).is_ready() {
+            self.soft_timeout_at = Moment::NEVER;
+            if let Some(outcome) = self.serve_stale(StaleReason::Slow, cache, call) {
                 return Poll::Ready(Progress::Done(outcome));
             }
         }
@@ -128,7 +134,7 @@ impl Read {
             let limit = cache.time_limit.unwrap_or_default();
             let outcome = call.time_out(limit, TimeoutScope::Total, |_| Cancel::Neutral);
             return Poll::Ready(Progress::Done(
-                self.stale_answer(Lack::Slow, cache, call).unwrap_or(outcome),
+                self.serve_stale(StaleReason::Slow, cache, call).unwrap_or(outcome),
             ));
         }
         // The timeout's step, which would see to the request's own deadline, is not reached.
@@ -139,27 +145,30 @@ impl Read {
         ))
     }
 
-    fn hear<Set: Stack>(
+    fn apply_result<Set: Stack>(
         &self,
-        news: Option<News>,
+        result: Option<FetchResult>,
         cache: &Cache,
         call: &mut StepContext<'_, Set>,
     ) -> Progress {
-        let alone = Progress::LookAgain(Company::Alone);
-        let outcome = match news {
-            None => return Progress::LookAgain(Company::Welcome),
-            Some(News::Unshareable) => return alone,
-            Some(News::Stalled) => {
-                return self.stale_answer(Lack::Slow, cache, call).map_or(alone, Progress::Done);
+        let alone = Progress::LookAgain { may_coalesce: false };
+        let outcome = match result {
+            None => return Progress::LookAgain { may_coalesce: true },
+            Some(FetchResult::Unshareable) => return alone,
+            Some(FetchResult::Stalled) => {
+                return self
+                    .serve_stale(StaleReason::Slow, cache, call)
+                    .map_or(alone, Progress::Done);
             }
-            Some(News::Answer(entry)) => {
-                match reply::replay(&entry, Why::Coalesced, self.asker.is_conditional, call) {
+            Some(FetchResult::Entry(entry)) => {
+                match reply::replay(&entry, Source::Coalesced, self.requester.is_conditional, call)
+                {
                     Some(outcome) => outcome,
                     None => return alone,
                 }
             }
-            Some(News::Refused(refusal)) => call.refuse(refusal),
-            Some(News::Failed(shared)) => {
+            Some(FetchResult::Refused(refusal)) => call.refuse(refusal),
+            Some(FetchResult::Failed(shared)) => {
                 // Nothing of this call has run, and yet its caller is not to try again.
                 (call.history.attempts, call.history.never_ran) =
                     (shared.attempts, shared.attempts);
@@ -182,49 +191,49 @@ impl Read {
         cache: &Cache,
         call: &mut StepContext<'_, Set>,
     ) -> Outcome {
-        let lack = match &outcome {
-            Outcome::Refused(refusal) if !self.must_hear_of(refusal.kind(), call) => {
-                Some(Lack::Failed(None))
+        let reason = match &outcome {
+            Outcome::Refused(refusal) if !self.must_report(refusal.kind(), call) => {
+                Some(StaleReason::Failed(None))
             }
             Outcome::Failed(failure)
                 if is_outage(&failure.verdict)
-                    && !is_callers_own(&failure.verdict, self.asker)
+                    && !is_caller_rate_limited(&failure.verdict, self.requester)
                     && !call.is_in_doubt() =>
             {
-                Some(Lack::Failed(failure.verdict.status))
+                Some(StaleReason::Failed(failure.verdict.status))
             }
             _ => None,
         };
-        lack.and_then(|lack| self.stale_answer(lack, cache, call)).unwrap_or_else(|| {
+        reason.and_then(|reason| self.serve_stale(reason, cache, call)).unwrap_or_else(|| {
             cache.tally.count(served, call.reporter());
             outcome
         })
     }
 
     /// Whether a refusal is of a wrong set-up, or is meant for this very caller of a route.
-    fn must_hear_of<Set: Stack>(&self, kind: Kind, call: &StepContext<'_, Set>) -> bool {
+    fn must_report<Set: Stack>(&self, kind: Kind, call: &StepContext<'_, Set>) -> bool {
         let is_own =
             kind == Kind::RateLimitRejected || call.rules().refusals_per_caller.contains(&kind);
         matches!(kind, Kind::MissingPeerAddress | Kind::MissingEndpointClient | Kind::UnlistedHost)
-            || (self.asker.is_route && is_own)
+            || (self.requester.is_route && is_own)
     }
 
-    pub fn stale_answer<Set: Stack>(
+    pub fn serve_stale<Set: Stack>(
         &self,
-        lack: Lack,
+        reason: StaleReason,
         cache: &Cache,
         call: &mut StepContext<'_, Set>,
     ) -> Option<Outcome> {
         let (stale, options, now) = (self.stale.as_ref()?, &cache.options, call.now());
-        let is_allowed = match lack {
-            Lack::Fetching => stale.may_answer_while_fetching(options, now),
-            Lack::Slow | Lack::Failed(_) => stale.may_answer_errors(options, now),
+        let is_allowed = match reason {
+            StaleReason::Fetching => stale.may_answer_while_fetching(options, now),
+            StaleReason::Slow | StaleReason::Failed(_) => stale.may_answer_errors(options, now),
         };
         if !is_allowed {
             return None;
         }
-        let why = Why::InPlaceOf(lack, now.since(stale.expires(options)).as_secs() + 1);
-        let outcome = reply::replay(stale, why, self.asker.is_conditional, call)?;
+        let why = Source::InPlaceOf(reason, now.since(stale.expires(options)).as_secs() + 1);
+        let outcome = reply::replay(stale, why, self.requester.is_conditional, call)?;
         // They were for the failed response, which is dropped.
         call.guards = None;
         cache.tally.count(Served::Stale, call.reporter());
@@ -233,7 +242,7 @@ impl Read {
     }
 }
 
-impl Visit {
+impl PendingLookup {
     /// Deals with the outcome of the inner steps.
     pub fn end<Set: Stack>(
         self,
@@ -243,12 +252,12 @@ impl Visit {
     ) -> Outcome {
         match self {
             Self::Read(mut read) => {
-                if let Stage::Here(Some(fetch)) =
-                    std::mem::replace(&mut read.stage, Stage::Here(None))
+                if let Stage::Inline(Some(fetch)) =
+                    std::mem::replace(&mut read.stage, Stage::Inline(None))
                 {
                     outcome = fetch.finish(outcome, call);
-                    let told = call.request.take_told();
-                    call.tell_caller(Some(&mut outcome), told);
+                    let response_headers = call.request.take_response_headers();
+                    call.add_response_headers(Some(&mut outcome), response_headers);
                 }
                 read.conclude(outcome, Served::Miss, cache, call)
             }
