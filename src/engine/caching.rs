@@ -18,12 +18,12 @@ use crate::options::Priority;
 
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
 
-/// The cache's way into calls of the protocol `P`.
+/// How the cache reads and answers calls of the protocol `P`.
 pub trait Caching<P: Protocol> {
-    /// If not, the cache's step passes these calls through.
+    /// Whether these calls can be cached. If not, the cache's step passes them through.
     const APPLIES: bool = true;
 
-    /// `None` once the request has been sent, unless it is [kept](Self::keep_request).
+    /// Returns `None` once the request has been sent, unless it is [kept](Self::keep_request).
     fn cache_request(call: &P) -> Option<CacheRequest<'_>>;
 
     fn cache_response<'o>(call: &P, output: &'o P::Output) -> Option<CacheResponse<'o>>;
@@ -31,13 +31,14 @@ pub trait Caching<P: Protocol> {
     /// Makes an output of a kept answer. `None` if that is of another type.
     fn replay(call: &P, kept: Replayed<'_>, stale: Option<Stale>) -> Option<P::Output>;
 
-    /// The same call with this priority and no deadline. Only the copy can make attempts.
+    /// Copies the call with this priority and no deadline. Only the copy can make attempts.
     fn fork(call: &mut P, priority: Priority) -> P;
 
     /// Says that others may get the call's answer. That holds for every [fork](Self::fork).
     fn share(_call: &mut P) {}
 
-    /// What a [shared](Self::share) call was to [tell its caller](Protocol::add_response_headers).
+    /// Takes the [response headers](Protocol::add_response_headers) that a [shared](Self::share)
+    /// call has held back, since they are for its own caller alone.
     fn take_response_headers(_call: &mut P) -> Option<HeaderMap> {
         None
     }
@@ -46,7 +47,7 @@ pub trait Caching<P: Protocol> {
         None
     }
 
-    /// Has the request stay after it is sent, and gives its headers.
+    /// Keeps the request's head after it is sent, and returns its headers.
     fn keep_request(_call: &mut P) -> Option<&mut HeaderMap> {
         None
     }
@@ -155,7 +156,7 @@ impl<Inv: Invoker<Future: Send, Protocol: Send> + Send> Fork for Pin<Box<Typed<I
 /// The caches of the policies that a `by_route` layer chooses among.
 pub struct RouteCaches(pub Vec<Arc<CacheSlot>>);
 
-/// For calls that have no key, or whose value cannot be copied.
+/// The [`Caching`] of calls that have no key, or whose value cannot be copied.
 pub enum Uncached {}
 
 impl<P: Protocol> Caching<P> for Uncached {
@@ -174,7 +175,7 @@ impl<P: Protocol> Caching<P> for Uncached {
     }
 
     fn fork(_: &mut P, _: Priority) -> P {
-        unreachable!("a call without a question is never fetched for others")
+        unreachable!("a call without a cache request is never fetched for others")
     }
 }
 

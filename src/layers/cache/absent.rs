@@ -1,4 +1,4 @@
-//! Stands in for the cache without its feature, so that its table is refused with the cure.
+//! Replaces the cache when its feature is off, so that a `cache` table gets a helpful error.
 
 mod options;
 

@@ -1,6 +1,6 @@
 //! Runs a fetch on a task of its own, so that it can outlive the caller who began it.
 //!
-//! Such a fetch serves others too, so it does not have that caller's deadline.
+//! The fetch serves the waiters too, so it does not have that caller's deadline.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -26,12 +26,12 @@ use crate::errors::{Fault, TimeoutScope};
 use crate::util::time::Alarm;
 
 /// How long a fetch goes on after its caller has left, if its policy has no timeout.
-pub const UNATTENDED: Duration = Duration::from_secs(30);
+pub const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The caller's end of a detached fetch. Dropping it lets the fetch finish.
 pub struct Detached(oneshot::Receiver<thread::Result<Returned>>);
 
-/// An outcome, with all that goes outwards beside it.
+/// The fetch's outcome, and the state of the call that the outer steps need with it.
 struct Returned {
     outcome: Outcome,
     output: Option<Sealed>,
@@ -60,7 +60,7 @@ impl Detached {
             fork,
             alarm: Alarm::default(),
             ends: Some((fetch, caller)),
-            unattended: Deadline::NONE,
+            orphan_deadline: Deadline::NONE,
         };
         let nesting =
             Nesting::shared(priority, call.history.writes.get_or_insert_default().clone());
@@ -70,14 +70,14 @@ impl Detached {
         Ok(Self(returned))
     }
 
-    /// Makes the fetch's outcome this call's own.
+    /// Waits for the fetch, and moves its outcome and state into `call`.
     pub fn poll<Set: Stack>(
         &mut self,
         call: &mut StepContext<'_, Set>,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome> {
         let Ok(returned) = ready!(Pin::new(&mut self.0).poll(cx)) else {
-            // Its runtime has shut down.
+            // The task's runtime has shut down.
             return Poll::Ready(Outcome::failed(Fault::Shared, None, Verdict::fault().neutral()));
         };
         let Returned { mut outcome, output, guards, response_headers, mut history } =
@@ -98,14 +98,14 @@ struct Task<Set: Stack, Inner: Step<Set>> {
     state: CallState<Set>,
     fork: Box<dyn Fork>,
     alarm: Alarm,
-    /// Both are there until the steps have finished.
+    /// The fetch and the channel to its caller, which are taken when the steps finish.
     ends: Option<(Box<Fetch>, oneshot::Sender<thread::Result<Returned>>)>,
     /// When to give up, once the caller has left.
-    unattended: Deadline,
+    orphan_deadline: Deadline,
 }
 
 impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
-    /// A panic fails those who wait for the fetch, and goes on in its caller.
+    /// Polls the steps. A panic fails the waiters, and is resumed in the leader's caller.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         catch_unwind(AssertUnwindSafe(|| self.poll_steps(cx))).unwrap_or_else(|panic| {
             self.cancel();
@@ -118,7 +118,7 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
     }
 
     fn poll_steps(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { steps, state, fork, alarm, ends, unattended } = self;
+        let Self { steps, state, fork, alarm, ends, orphan_deadline } = self;
         let mut request = fork.lend();
         let mut call = state.lend(&mut *request);
         let outcome = loop {
@@ -128,11 +128,12 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
             if call.rules().time_limit.is_none()
                 && ends.as_mut().is_some_and(|(_, caller)| caller.poll_closed(cx).is_ready())
             {
-                *unattended = unattended.min(Deadline::after(call.now(), UNATTENDED));
-                if call.poll_until(unattended.at()).is_ready() {
-                    let why = call.reason(*unattended);
-                    break call
-                        .time_out(UNATTENDED, TimeoutScope::Total, |call| steps.cancel(call, why));
+                *orphan_deadline = orphan_deadline.min(Deadline::after(call.now(), ORPHAN_TIMEOUT));
+                if call.poll_until(orphan_deadline.at()).is_ready() {
+                    let why = call.reason(*orphan_deadline);
+                    break call.time_out(ORPHAN_TIMEOUT, TimeoutScope::Total, |call| {
+                        steps.cancel(call, why)
+                    });
                 }
             }
             ready!(call.poll_timer(alarm, cx));

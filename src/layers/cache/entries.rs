@@ -1,4 +1,4 @@
-//! The cache's memory: what is known of each key, evicted by bytes.
+//! The table of entries, which evicts by size in bytes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -16,7 +16,7 @@ use crate::util::time::Moment;
 /// may be half empty, and what the allocator adds.
 const OVERHEAD: u64 = 768;
 
-/// Bodies up to this size still find room when large ones have taken all theirs.
+/// Bodies up to this size may use a further quarter of the cache while they are recorded.
 const SMALL: u64 = 16 << 10;
 
 pub type Key = Arc<[u8]>;
@@ -24,9 +24,9 @@ pub type Key = Arc<[u8]>;
 #[derive(Clone)]
 pub enum Cached {
     Entry(Arc<CacheEntry>),
-    /// The last answer could not be shared, so until this moment calls do not wait for each other.
+    /// The last response could not be shared, so calls are not coalesced until this moment.
     Unshareable(Moment),
-    /// Holds the place of a body that is being recorded.
+    /// A placeholder with the weight of a [`Reservation`], which is never evicted.
     Reservation(u64),
 }
 
@@ -34,8 +34,9 @@ pub struct Entries {
     table: quick_cache::sync::Cache<Key, Cached, BySize, DefaultHashBuilder, BySize>,
     max_size: u64,
     max_entry_size: u64,
-    /// The bytes of all rooms, how many are in the table, and how many there have been.
+    /// The bytes that all reservations hold together.
     recording: AtomicU64,
+    /// How many rows of the table are reservations.
     reservations: AtomicU64,
     next_reservation: AtomicU64,
 }
@@ -55,7 +56,7 @@ impl Weighter<Key, Cached> for BySize {
 }
 
 impl Lifecycle<Key, Cached> for BySize {
-    /// What is evicted, to be dropped outside the table's lock.
+    /// Evicted values are collected here, to be dropped outside the table's lock.
     type RequestState = Vec<Cached>;
 
     fn begin_request(&self) -> Vec<Cached> {
@@ -72,7 +73,7 @@ impl Lifecycle<Key, Cached> for BySize {
 }
 
 impl Entries {
-    /// Entries of the size that `options` ask for, with as many of the `previous` as fit.
+    /// Returns a table of the size that `options` ask for, with as much of `previous` as fits.
     pub fn sized(options: &CacheOptions, previous: Option<&Arc<Self>>) -> Arc<Self> {
         let max_size = options.max_size;
         let max_entry_size = options.max_entry_size.min(max_size);
@@ -110,18 +111,17 @@ impl Entries {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Cached> {
+        let is_invalidated =
+            |it: &Cached| matches!(it, Cached::Entry(it) if !it.version.is_current());
         let cached = self.table.get(key)?;
-        if matches!(&cached, Cached::Entry(entry) if !entry.version.is_current()) {
-            self.table.remove_if(
-                key,
-                |cached| matches!(cached, Cached::Entry(entry) if !entry.version.is_current()),
-            );
+        if is_invalidated(&cached) {
+            self.table.remove_if(key, is_invalidated);
             return None;
         }
         Some(cached)
     }
 
-    /// Notes what a fetch that began at `requested_at` has found, unless a later one was quicker.
+    /// Stores or removes the key's value, unless a fetch that began later has stored an entry.
     pub fn put(&self, key: &Key, cached: Option<Cached>, requested_at: Moment) {
         if matches!(self.table.peek(key), Some(Cached::Entry(kept)) if kept.requested_at > requested_at)
         {
@@ -165,8 +165,8 @@ impl Reservation {
         Self { entries: entries.clone(), key, size: 0, is_in_table: false }
     }
 
-    /// False if recording would then take more than half of the cache, or three quarters for a
-    /// small body.
+    /// Returns false if recordings would then take more than half of the cache, or three quarters
+    /// for a small body.
     pub fn grow_to(&mut self, size: u64) -> bool {
         let Entries { table, max_size, max_entry_size, recording, reservations, .. } =
             &*self.entries;
@@ -184,8 +184,8 @@ impl Reservation {
         true
     }
 
-    /// Gives its place to the entry. It still counts against other recordings, so that callers who
-    /// do not read cannot have body after body held for them.
+    /// Frees the table's space for the finished entry. The bytes still count against other
+    /// recordings, so that callers who never read cannot pin unbounded memory.
     pub fn leave_table(&mut self) {
         if std::mem::take(&mut self.is_in_table) {
             self.entries.table.remove(&self.key);

@@ -1,4 +1,4 @@
-//! One kept answer, and when it may be given.
+//! One stored response or value, and when it may be served.
 
 use std::time::Duration;
 
@@ -12,7 +12,6 @@ pub struct CacheEntry {
     pub content: Content,
     pub freshness: Freshness,
     pub version: Version,
-    /// When its fetch began, and when the answer came.
     pub requested_at: Moment,
     pub received_at: Moment,
 }
@@ -22,23 +21,23 @@ pub enum Content {
     Value { value: Hold, size: u64 },
 }
 
-/// What an answer says of itself. Where it names no span, the options of the day apply.
+/// What a response's headers say of its lifetime. The current options fill in each `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Freshness {
     pub lifetime: Option<Duration>,
-    /// How old it says that it is.
+    /// The response's `Age` header.
     pub age: Duration,
     pub stale_if_error: Option<Duration>,
     pub stale_while_revalidate: Option<Duration>,
     pub is_never_stale: bool,
-    /// Whether only those get it who were waiting for it.
+    /// Whether the response goes to the current waiters without being stored.
     pub is_for_waiters_only: bool,
-    /// Whether a nested policy's cache gave it as a stale answer.
+    /// Whether a nested policy's cache served the response stale.
     pub came_stale: bool,
 }
 
 impl CacheEntry {
-    /// The time that the fetch took counts, as RFC 9111 has it.
+    /// Returns the age, which includes the time that the fetch took (RFC 9111, section 4.2.3).
     #[inline]
     pub fn age(&self, now: Moment) -> Duration {
         self.freshness.age.saturating_add(now.since(self.requested_at))
@@ -78,12 +77,11 @@ impl CacheEntry {
             && now < self.expires(options) + span
     }
 
-    /// Whether each caller has to ask the dependency about it, even those who were waiting for it.
+    /// Returns whether every caller must revalidate the entry, so that not even waiters share it.
     pub fn needs_validation_for_each(&self, options: &CacheOptions) -> bool {
         self.freshness.is_never_stale && !self.is_fresh(options, self.received_at)
     }
 
-    /// Whether a later call could make use of it.
     pub fn is_worth_keeping(&self, options: &CacheOptions, now: Moment) -> bool {
         let has_validator =
             matches!(&self.content, Content::Http(stored) if stored.has_validator());

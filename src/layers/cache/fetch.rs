@@ -1,4 +1,4 @@
-//! One trip to the dependency for a key, and what becomes of its outcome.
+//! One call to the dependency for a key: stores its outcome and notifies the waiters.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,37 +18,36 @@ use super::recording::Recording;
 use super::reply::{self, Source};
 use super::{Cache, CacheOptions};
 use crate::engine::caching::{CacheResponse, HttpCacheResponse};
-
 use crate::engine::{Stack, StepContext, nesting};
 use crate::errors::outcome::{Failure, Outcome, Refusal};
 use crate::errors::verdict::Verdict;
 use crate::errors::{Fault, Kind, TimeoutScope};
 use crate::util::time::Moment;
 
-/// How long calls do not wait for each other, after an answer that could not be shared.
+/// For how long a key's calls are not coalesced after a response that could not be shared.
 const UNCACHEABLE_FOR: Duration = Duration::from_secs(600);
 
 pub struct Fetch {
     pub cache: Cache,
     pub key: Key,
-    /// Taken before the request goes out, so that a write from then on voids its answer.
+    /// The version is taken before the request is sent, so any later write invalidates the result.
     pub version: Version,
     pub requester: Requester,
     pub requested_at: Moment,
-    /// What was kept for the key.
+    /// The entry that the key had, which was not fresh enough.
     pub previous: Option<Arc<CacheEntry>>,
-    /// The caller's own conditions, if the request asks in their place whether that is still good.
+    /// The caller's conditional headers, if they were replaced to revalidate `previous`.
     pub replaced: Option<Conditions>,
-    /// `None` if nobody may wait for it.
+    /// This is `None` if the fetch is not coalesced, and so has no waiters.
     pub leader: Option<Leader>,
 }
 
 impl Fetch {
-    /// Keeps what may be kept of the outcome, and passes that on to those who wait.
+    /// Stores the outcome if it is cacheable, notifies the waiters, and returns it for the caller.
     pub fn finish<Set: Stack>(self, outcome: Outcome, call: &mut StepContext<'_, Set>) -> Outcome {
         restore(self.replaced.as_ref(), call);
         match &outcome {
-            // It was asked for with other headers than its key has, perhaps another's credentials.
+            // `before_retry` changed the headers, so the response may not belong to this key.
             _ if call.history.has_changed_request => {
                 self.end(&FetchResult::Unshareable);
             }
@@ -63,7 +62,7 @@ impl Fetch {
             {
                 self.end(&FetchResult::Unshareable);
             }
-            // With the duty dropped, one of those who wait takes over.
+            // Dropping the `Leader` makes the waiters look again, and one of them takes over.
             Outcome::Failed(failure) if self.hit_caller_deadline(failure, call) => {}
             Outcome::Failed(failure) if is_outage(&failure.verdict) => {
                 self.end(&FetchResult::Failed(Arc::new(SharedFailure {
@@ -78,17 +77,8 @@ impl Fetch {
         }
         outcome
     }
-}
 
-/// Gives a request its own conditions back, for the answer to go by, and for a fallback to see.
-pub fn restore<Set: Stack>(own: Option<&Conditions>, call: &mut StepContext<'_, Set>) {
-    if let Some((own, request)) = own.zip(call.request.keep_request()) {
-        own.put(request);
-    }
-}
-
-impl Fetch {
-    /// Whether it has run out of its own caller's time. A detached fetch has no such deadline.
+    /// Returns whether the fetch ran out of its caller's time, which only an inline fetch can.
     fn hit_caller_deadline<Set: Stack>(
         &self,
         failure: &Failure,
@@ -112,8 +102,8 @@ impl Fetch {
             requested_at: self.requested_at,
             received_at,
         };
-        let answer = match call.request.cache_response(&Outcome::Success) {
-            Some(CacheResponse::Http(answer)) => answer,
+        let response = match call.request.cache_response(&Outcome::Success) {
+            Some(CacheResponse::Http(response)) => response,
             Some(CacheResponse::Value { copy, size })
                 if size <= self.cache.entries.max_entry_size() =>
             {
@@ -122,24 +112,25 @@ impl Fetch {
             }
             _ => return self.mark_uncacheable(),
         };
-        if answer.status == StatusCode::NOT_MODIFIED && self.replaced.is_some() {
+        if response.status == StatusCode::NOT_MODIFIED && self.replaced.is_some() {
             let is_conditional = self.requester.is_conditional;
-            if let Some(entry) = self.confirm(answer, received_at) {
+            if let Some(entry) = self.confirm(response, received_at) {
                 reply::replay(&entry, Source::Confirmed, is_conditional, call);
             }
             return;
         }
 
-        let freshness = response::freshness(answer, self.requester, &self.cache.key_rules);
-        let entry = freshness.map(|freshness| entry(Content::Http(Stored::new(answer)), freshness));
+        let freshness = response::freshness(response, self.requester, &self.cache.key_rules);
+        let entry =
+            freshness.map(|freshness| entry(Content::Http(Stored::new(response)), freshness));
         let length =
-            answer.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+            response.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
         match (entry, Handle::try_current()) {
-            // These say nothing new of the resource, so what is kept stays.
-            (None, _) if answer.status == StatusCode::NOT_MODIFIED => {
+            // A 304 or a transient error says nothing new, so the previous entry stays.
+            (None, _) if response.status == StatusCode::NOT_MODIFIED => {
                 self.end(&FetchResult::Unshareable)
             }
-            (None, _) if self.previous.is_some() && is_transient(answer.status) => {
+            (None, _) if self.previous.is_some() && is_transient(response.status) => {
                 self.end(&FetchResult::Unshareable);
             }
             (Some(entry), _) if !call.request.streams(&Outcome::Success) => {
@@ -159,7 +150,7 @@ impl Fetch {
         }
     }
 
-    /// Renews the previous entry by a 304, and gives what the caller is to get.
+    /// Renews the previous entry after a 304, and returns the entry to serve.
     fn confirm(
         self,
         not_modified: HttpCacheResponse<'_>,
@@ -168,16 +159,16 @@ impl Fetch {
         let previous = self.previous.clone()?;
         let Content::Http(stored) = &previous.content else { return None };
         let Some(stored) = stored.confirmed_by(not_modified.headers) else {
-            // The dependency has said that ours is good, but its headers are those of another.
+            // The 304 names another version, so the entry is served this once and removed.
             self.put(None);
             return Some(previous);
         };
-        let answer = HttpCacheResponse {
+        let response = HttpCacheResponse {
             status: stored.as_response().status,
             headers: stored.as_response().headers,
             ..not_modified
         };
-        let freshness = response::freshness(answer, self.requester, &self.cache.key_rules);
+        let freshness = response::freshness(response, self.requester, &self.cache.key_rules);
         let entry = Arc::new(CacheEntry {
             content: Content::Http(stored),
             freshness: freshness.unwrap_or_default(),
@@ -192,7 +183,7 @@ impl Fetch {
         Some(entry)
     }
 
-    /// Keeps an answer if it may be of use later, and gives it to those who wait.
+    /// Stores the entry if a later call could use it, and sends it to the waiters.
     pub fn succeed(self, entry: Arc<CacheEntry>) {
         let options = &self.cache.options;
         let is_kept = entry.is_worth_keeping(options, entry.received_at);
@@ -209,13 +200,13 @@ impl Fetch {
         }
     }
 
-    /// Lets those who wait make their own calls, and has later ones not wait at all.
+    /// Sends the waiters off to make their own calls, and stops coalescing this key for a while.
     pub fn mark_uncacheable(self) {
         self.put(Some(Cached::Unshareable(self.requested_at + UNCACHEABLE_FOR)));
         self.end(&FetchResult::Unshareable);
     }
 
-    /// Lets go of those who wait for a slow body. The fetch goes on.
+    /// Releases the waiters because the body is slow. The fetch goes on.
     pub fn stall(&mut self) {
         let Some(leader) = self.leader.take() else { return };
         if self.previous.is_none() {
@@ -233,13 +224,20 @@ impl Fetch {
     fn put(&self, cached: Option<Cached>) {
         if self.version.is_current() {
             self.cache.entries.put(&self.key, cached, self.requested_at);
-            self.cache.tally.show_size(&self.cache.entries);
+            self.cache.counters.show_size(&self.cache.entries);
         }
     }
 }
 
-/// Whether a stale answer may stand in for this. That a resource is gone, or that the caller may no
-/// longer see it, is news and no outage.
+/// Restores the caller's conditional headers, which the reply and any fallback go by.
+pub fn restore<Set: Stack>(own: Option<&Conditions>, call: &mut StepContext<'_, Set>) {
+    if let Some((own, request)) = own.zip(call.request.keep_request()) {
+        own.put(request);
+    }
+}
+
+/// Returns whether a stale entry may hide this fault. It must not hide that the resource is gone,
+/// or that the caller may no longer see it.
 pub fn is_outage(verdict: &Verdict) -> bool {
     verdict.fault && !verdict.status.is_some_and(|it| matches!(it.as_u16(), 401 | 403 | 404 | 410))
 }

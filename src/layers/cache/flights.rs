@@ -1,4 +1,4 @@
-//! The fetches under way, and who waits for each.
+//! The fetches in flight, each with one leader and any number of waiters.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -15,15 +15,15 @@ use crate::errors::verdict::Verdict;
 use crate::util::sync::Mutex;
 use crate::util::time::Moment;
 
-/// What those hear who have waited for a fetch. If it is dropped they hear nothing, and look again.
+/// What the leader sends to each waiter when its fetch ends.
 #[derive(Clone)]
 pub enum FetchResult {
     Entry(Arc<CacheEntry>),
     Failed(Arc<SharedFailure>),
     Refused(Refusal),
-    /// What came of it is no answer for others, so each makes its own call.
+    /// The outcome cannot be shared, so each waiter makes its own call.
     Unshareable,
-    /// Its body is slow in coming, so each takes a stale answer or makes its own call.
+    /// The body is slow, so each waiter serves a stale entry or makes its own call.
     Stalled,
 }
 
@@ -35,7 +35,7 @@ pub struct SharedFailure {
 }
 
 impl FetchResult {
-    /// A failure of which there is nothing more to tell.
+    /// Returns a failure without details, for a panic or a broken body.
     pub fn failed() -> Self {
         let (fault, verdict) = (Fault::Shared, Verdict::fault());
         Self::Failed(Arc::new(SharedFailure { fault, verdict, exhausted: None, attempts: 1 }))
@@ -47,20 +47,20 @@ pub struct Flights(Mutex<HashMap<Key, Arc<Flight>>>);
 
 struct Flight {
     version: Version,
-    /// When it stops taking callers.
-    closes: Moment,
+    /// From this moment on, new calls start another fetch instead of joining this one.
+    closes_at: Moment,
     waiters: Mutex<Vec<oneshot::Sender<FetchResult>>>,
 }
 
 pub enum FlightRole {
-    /// An answer has been kept since the caller looked.
+    /// An entry has been stored since the call looked.
     LookAgain,
-    /// For a fetch that takes callers until this moment.
+    /// The call is a waiter. The moment is the flight's `closes_at`.
     Wait(oneshot::Receiver<FetchResult>, Moment),
     Lead(Leader),
 }
 
-/// The duty to tell the callers who wait for a key.
+/// The leader's handle on its flight. If it is dropped unused, the waiters look the key up again.
 pub struct Leader {
     flights: Arc<Flights>,
     key: Key,
@@ -68,21 +68,21 @@ pub struct Leader {
 }
 
 impl Flights {
-    /// Joins the key's fetch, or begins one that takes callers until it `closes`.
+    /// Joins the key's fetch, or leads a new one that accepts waiters until `closes_at`.
     ///
-    /// A fetch keeps its answer before it leaves this table. So if none is here, `has_new_entry` is
-    /// asked, under the lock, whether one has just ended.
+    /// A fetch stores its entry before it leaves this table. So if there is no flight,
+    /// `has_new_entry` checks under the lock whether one has just ended.
     pub fn join_or_lead(
         self: &Arc<Self>,
         key: &Key,
         version: &Version,
-        (now, closes): (Moment, Moment),
+        (now, closes_at): (Moment, Moment),
         has_new_entry: impl FnOnce() -> bool,
     ) -> FlightRole {
         let mut all = self.0.lock();
         if let Some(flight) = all.get(key)
             && flight.version.is_certain()
-            && now < flight.closes
+            && now < flight.closes_at
         {
             let ((sender, result), mut waiters) = (oneshot::channel(), flight.waiters.lock());
             if waiters.len() == waiters.capacity() {
@@ -91,13 +91,13 @@ impl Flights {
                 waiters.reserve(staying);
             }
             waiters.push(sender);
-            return FlightRole::Wait(result, flight.closes);
+            return FlightRole::Wait(result, flight.closes_at);
         }
         if has_new_entry() {
             return FlightRole::LookAgain;
         }
         let flight =
-            Arc::new(Flight { version: version.clone(), closes, waiters: Mutex::default() });
+            Arc::new(Flight { version: version.clone(), closes_at, waiters: Mutex::default() });
         all.insert(key.clone(), flight.clone());
         FlightRole::Lead(Leader { flights: self.clone(), key: key.clone(), flight })
     }

@@ -1,4 +1,4 @@
-//! Which resources the cache has entries or fetches for, so that one write can void them all.
+//! Tracks the resources that have entries or fetches, so that one write invalidates them all.
 //!
 //! A URL may have an entry for each of a million callers. They all hold one resource, and a
 //! write only marks that. Their memory is freed when they are next asked for, or evicted.
@@ -14,11 +14,11 @@ use crate::util::sync::Mutex;
 #[derive(Default)]
 pub struct Index(Mutex<HashMap<Arc<[u8]>, Weak<Resource>>>);
 
-/// A URL or a key of the user's, from one change to the next.
+/// A URL or a user's key. A write invalidates it, and the next fetch makes a new one.
 struct Resource {
     name: Arc<[u8]>,
     is_current: AtomicBool,
-    /// How many writes to it have ended with no word of whether they were made.
+    /// How many writes to the resource have ended with an unknown result.
     doubts: AtomicU64,
     index: Weak<Index>,
 }
@@ -40,7 +40,7 @@ impl Index {
         index
     }
 
-    /// The same, if there is one.
+    /// Returns the policy's index, if it has one.
     pub fn find(slot: &CacheSlot) -> Option<Arc<Self>> {
         let cached = slot.index.lock();
         let index = cached.as_ref().and_then(upgrade);
@@ -60,7 +60,7 @@ impl Index {
         Version { doubts: resource.doubts.load(Acquire), resource }
     }
 
-    /// What is kept for `name` is no longer fresh, but may still stand in for a fault.
+    /// Makes the entries of `name` stale. They may still be served in place of a fault.
     pub fn doubt(&self, name: &[u8]) {
         let resource = self.0.lock().get(name).and_then(Weak::upgrade);
         if let Some(resource) = resource {
@@ -70,9 +70,9 @@ impl Index {
 
     pub fn invalidate(&self, name: &[u8]) {
         let mut all = self.0.lock();
-        // It is marked under the lock, or a second write could find it gone and yet unmarked.
+        // The resource is marked under the lock, or a second write could find it gone but unmarked.
         let voided = all.remove(name).and_then(void);
-        // To drop a resource takes the lock.
+        // Dropping a resource takes the lock, so it is released first.
         drop(all);
         drop(voided);
     }
@@ -96,13 +96,13 @@ fn void(resource: Weak<Resource>) -> Option<Arc<Resource>> {
 }
 
 impl Version {
-    /// Whether no write is known to have changed it.
+    /// Returns whether no write is known to have changed the resource.
     #[inline]
     pub fn is_current(&self) -> bool {
         self.resource.is_current.load(Acquire)
     }
 
-    /// Whether no write can have changed it.
+    /// Returns whether the version is current, and no write has ended with an unknown result.
     #[inline]
     pub fn is_certain(&self) -> bool {
         self.is_current() && self.resource.doubts.load(Acquire) == self.doubts

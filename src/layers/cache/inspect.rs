@@ -26,7 +26,7 @@ impl Inspect for Cache {
     }
 
     fn observe(&self, _: &Rules, _: Calendar, status: &mut PolicyStatus) {
-        status.cache = Some(self.tally.status(&self.entries));
+        status.cache = Some(self.counters.status(&self.entries));
     }
 }
 

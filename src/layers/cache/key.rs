@@ -1,6 +1,6 @@
-//! Which calls are the same call.
+//! Builds a call's cache key.
 //!
-//! A key is all that could make an answer differ, written out in full. Each part is preceded by its
+//! A key holds everything that could change the response, unhashed. Each part is preceded by its
 //! length, so no two lists of parts give the same bytes.
 
 use std::hash::{Hash, Hasher};
@@ -26,7 +26,7 @@ pub enum Kind {
     Reservation,
 }
 
-/// The settings that keys are made by.
+/// The settings that decide what goes into a key.
 #[derive(PartialEq)]
 pub struct KeyRules {
     per: Option<Per>,
@@ -92,7 +92,7 @@ impl KeyBuffer {
     }
 }
 
-/// Takes down what would be hashed.
+/// Appends the hashed bytes to the key, so that keys cannot collide.
 impl Hasher for KeyBuffer {
     fn write(&mut self, bytes: &[u8]) {
         self.push(bytes);
@@ -103,12 +103,12 @@ impl Hasher for KeyBuffer {
     }
 }
 
-/// What the cache has to do with a call.
+/// Whether a call reads from the cache, invalidates it, or bypasses it (`None`).
 pub enum Role {
     None,
-    /// Its key has been written.
+    /// The call reads, and its key is now in the buffer.
     Read(Requester, RequestDirectives),
-    /// It changes the resource of this name.
+    /// The call changes the resource of this name.
     Write(Vec<u8>),
     NoPeerAddress,
 }
@@ -179,7 +179,7 @@ fn uncached<Set: Stack>(call: &StepContext<'_, Set>, why: &str) -> Role {
     Role::None
 }
 
-/// Writes the request's part of its key, unless it is to pass the cache by.
+/// Appends the request to `key`. Returns `None` if the request bypasses the cache.
 fn write_request(
     request: &HttpCacheRequest<'_>,
     key_rules: &KeyRules,
@@ -190,7 +190,7 @@ fn write_request(
         Recipient::Client { instance, .. } => {
             key.0.push(Kind::Client as u8);
             key.push(instance.to_le_bytes());
-            // Its timeout would end the fetch for all.
+            // The leader's own timeout ends the fetch for all, so only equal timeouts coalesce.
             key.push(
                 request.timeout.map(|it| it.as_nanos().to_le_bytes()).as_slice().as_flattened(),
             );
@@ -231,7 +231,7 @@ pub fn name_of_value(key: &str) -> Vec<u8> {
 }
 
 impl Per {
-    /// Whether a key is that of one caller. Many may share an address.
+    /// Returns whether a key identifies one caller. An address does not, since many may share it.
     pub(super) fn names_caller(&self) -> bool {
         matches!(self, Self::Header(_) | Self::Key(_))
     }

@@ -1,9 +1,10 @@
-//! Decides how a call is to be answered.
+//! Looks a call up. On a miss, it starts a fetch or joins one that is in flight.
 
 use std::sync::Arc;
 
 use super::Cache;
-use super::detached::{Detached, UNATTENDED};
+use super::counters::Served;
+use super::detached::{Detached, ORPHAN_TIMEOUT};
 use super::entries::{Cached, Key};
 use super::entry::{CacheEntry, Content};
 use super::fetch::{Fetch, restore};
@@ -12,7 +13,6 @@ use super::http::request::{Conditions, RequestDirectives, Requester};
 use super::key::{self, KeyBuffer, Role};
 use super::pending::{PendingLookup, Read, Stage};
 use super::reply::{self, Source, StaleReason};
-use super::tally::Served;
 use super::write::Write;
 use crate::engine::nesting::{self, Address};
 use crate::engine::{Has, Step, StepContext};
@@ -20,7 +20,7 @@ use crate::errors::outcome::{Outcome, Refusal};
 
 pub enum Found {
     Done(Outcome),
-    /// The call goes on, and the cache has more to do with it unless this is `None`.
+    /// The call is not answered yet. `None` means that it bypasses the cache.
     Pending(Option<Box<PendingLookup>>),
 }
 
@@ -47,17 +47,11 @@ pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
             && let Some(outcome) =
                 reply::replay(entry, Source::Hit, directives.is_conditional, call)
         {
-            cache.tally.count(Served::Hit, call.reporter());
+            cache.counters.count(Served::Hit, call.reporter());
             return Found::Done(outcome);
         }
-        if let Some(found) = miss::<Set, Inner>(
-            cache,
-            key.bytes().into(),
-            cached,
-            (requester, directives),
-            may_coalesce,
-            call,
-        ) {
+        let (key, request) = (key.bytes().into(), (requester, directives));
+        if let Some(found) = miss::<Set, Inner>(cache, key, cached, request, may_coalesce, call) {
             return found;
         }
     }
@@ -77,7 +71,7 @@ fn satisfies<Set: Has<Cache>>(
         && entry.version.is_certain()
 }
 
-/// Finds the call its part in a fetch. `None` if what is `cached` has changed meanwhile.
+/// Joins or starts a fetch. Returns `None` if an entry has been stored since `cached` was read.
 #[inline(never)]
 fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
@@ -102,31 +96,33 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
         return Some(Found::Pending(None));
     };
     let version = cache.index.version(&key::name_of(&request));
-    // What a write may have changed must not come back by a 304 to its date.
+    // An entry that a write may have changed is not revalidated, since a 304 could revive it.
     let to_validate = previous.as_ref().filter(|entry| entry.version.is(&version));
     let to_validate = to_validate.and_then(|entry| match &entry.content {
         Content::Http(stored) if stored.has_validator() => Some(stored),
         _ => None,
     });
     // A 304 to the caller's own conditions would be of no use to others.
-    let is_own = directives.no_cache || (requester.is_conditional && to_validate.is_none());
+    let needs_own_fetch =
+        directives.no_cache || (requester.is_conditional && to_validate.is_none());
 
     let mut leader = None;
-    // Another's fetch may be waiting for the very slot that this call's caller holds.
+    // Waiting could deadlock if the leader needs a bulkhead slot that an outer call holds.
     let holds_slot = nesting::holds_slot_of(Address::of(&*call.rules().identity));
-    if may_coalesce && !is_uncacheable && !is_own && !holds_slot {
+    if may_coalesce && !is_uncacheable && !needs_own_fetch && !holds_slot {
         // Without a timeout a fetch may hang for good, and must not take every later call with it.
         let deadline = call.lane.deadline.min(call.facts.deadline).at();
-        let closes = cache.time_limit.map_or(deadline.min(now + UNATTENDED), |limit| now + limit);
+        let closes_at =
+            cache.time_limit.map_or(deadline.min(now + ORPHAN_TIMEOUT), |limit| now + limit);
         let has_new_entry = || match cache.entries.get(&key) {
             Some(Cached::Entry(entry)) => {
                 previous.as_ref().is_none_or(|seen| !Arc::ptr_eq(seen, &entry))
             }
             _ => false,
         };
-        match cache.flights.join_or_lead(&key, &version, (now, closes), has_new_entry) {
+        match cache.flights.join_or_lead(&key, &version, (now, closes_at), has_new_entry) {
             FlightRole::LookAgain => return None,
-            FlightRole::Wait(result, closes) => read.wait_for(result, closes, cache),
+            FlightRole::Wait(result, closes_at) => read.wait_for(result, closes_at, cache),
             FlightRole::Lead(own) => leader = Some(own),
         }
     }
@@ -163,6 +159,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
         }
         restore(replaced.as_ref(), call);
     }
+    // The fetch runs elsewhere, so `stale_while_revalidate` may answer at once.
     match read.serve_stale(StaleReason::Fetching, cache, call) {
         Some(outcome) => Some(Found::Done(outcome)),
         None => pending(read),

@@ -1,13 +1,22 @@
-//! Answers from earlier results, and makes one fetch for a crowd.
+//! Serves calls from stored responses, and coalesces concurrent misses into one fetch.
 //!
-//! 1. `request` makes a call's key, and `lookup` finds its entry. A fresh one is the answer.
-//! 2. Otherwise the call waits for the fetch that `flights` has under way for its key, or makes one.
-//! 3. `fetch` judges the outcome, has `recording` copy its body, puts it among the `entries`, and
-//!    tells those who wait.
-//! 4. `step` follows the call through that, and puts a stale answer in the place of a failure.
+//! The path of a miss:
 //!
-//! Entries and fetches hold a `Version` from the `index`, which a `write` or a purge marks as changed.
+//! 1. `step` calls `lookup`, which has `key` build the call's key and reads `entries`. A fresh
+//!    entry is a hit, which `reply` turns into the call's output.
+//! 2. On a miss the call enters `flights`. The first call for a key is the *leader*, and fetches.
+//!    Later calls are *waiters*. `pending` holds the state of either.
+//! 3. The fetch runs the inner steps, on a task of its own (`detached`) so that it outlives its
+//!    caller. It runs inline if the call borrows something or may not be coalesced.
+//! 4. `fetch` decides by `http::response` whether the response may be stored. The leader gets the
+//!    head at once, while `recording` copies the body.
+//! 5. `fetch` stores the complete entry, and then sends each waiter a `FetchResult`. If the
+//!    response cannot be shared, each waiter makes its own call.
+//! 6. If the fetch fails or is slow, `pending` serves a stale entry where that is allowed.
+//!
+//! Entries and fetches hold a `Version` from `index`, which a `write` or a purge invalidates.
 
+mod counters;
 mod detached;
 mod entries;
 mod entry;
@@ -23,19 +32,18 @@ mod pending;
 mod recording;
 mod reply;
 mod step;
-mod tally;
 mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use counters::CacheStatus;
+use counters::Counters;
 use entries::Entries;
 use flights::Flights;
 use index::Index;
 use key::KeyRules;
 pub use options::CacheOptions;
-pub use tally::CacheStatus;
-use tally::Tally;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
@@ -68,7 +76,7 @@ pub type CacheService<S, Calls = Http, OnGiveUp = Auto> =
 
 super::builder::setter!(cache: CacheOptions, "the cache");
 
-/// Fetches outlive their calls, so each holds a clone.
+/// The cache's shared state. Each fetch holds a clone, since it may outlive its call.
 #[derive(Clone)]
 pub struct Cache(Arc<Parts>);
 
@@ -79,7 +87,7 @@ pub struct Parts {
     entries: Arc<Entries>,
     flights: Arc<Flights>,
     index: Arc<Index>,
-    tally: Arc<Tally>,
+    counters: Arc<Counters>,
 }
 
 impl std::ops::Deref for Cache {
@@ -93,7 +101,6 @@ impl std::ops::Deref for Cache {
 
 #[derive(Default)]
 pub struct CallState {
-    /// Whether the call has been looked up.
     is_looked_up: bool,
 }
 
@@ -109,7 +116,8 @@ impl Strategy for Cache {
 
     fn build(options: &CacheOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let key_rules = KeyRules::new(options, &rules.http);
-        // Under other rules, an old key could be that of another request.
+        // Entries survive a reload only under the same key rules, or an old key could match another
+        // request.
         let alike = previous.filter(|previous| previous.key_rules == key_rules);
         // Nobody should wait for a fetch without the timeout that a reload has brought.
         let flights = alike.filter(|previous| previous.time_limit == rules.time_limit);
@@ -119,13 +127,14 @@ impl Strategy for Cache {
             entries: Entries::sized(options, alike.map(|previous| &previous.entries)),
             flights: flights.map(|previous| previous.flights.clone()).unwrap_or_default(),
             index: Index::of(&rules.resources.cache),
-            tally: previous.map_or_else(|| Tally::new(rules), |previous| previous.tally.clone()),
+            counters: previous
+                .map_or_else(|| Counters::new(rules), |previous| previous.counters.clone()),
             key_rules,
         }))
     }
 
     fn needs(&self) -> Needs {
-        Needs::counting(&tally::CALLS)
+        Needs::counting(&counters::CALLS)
     }
 }
 
@@ -141,7 +150,7 @@ impl Cache {
     pub fn purge_all(&self) {
         self.index.invalidate_all();
         self.entries.clear();
-        self.tally.show_size(&self.entries);
+        self.counters.show_size(&self.entries);
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::counters::Served;
 use super::detached::Detached;
 use super::entry::CacheEntry;
 use super::fetch::{Fetch, is_caller_rate_limited, is_outage};
 use super::flights::FetchResult;
 use super::http::request::Requester;
 use super::reply::{self, Source, StaleReason};
-use super::tally::Served;
 use super::write::Write;
 use super::{Cache, CacheOptions};
 use crate::engine::{Cancel, Deadline, Stack, StepContext, nesting};
@@ -29,23 +29,23 @@ pub enum PendingLookup {
 
 pub struct Read {
     pub stage: Stage,
-    /// What may stand in for a fresh answer.
+    /// The expired entry that may be served if the fetch fails or is slow.
     stale: Option<Arc<CacheEntry>>,
-    /// A tenth of its time before an inherited deadline, if there is a stale answer for then.
+    /// When to serve `stale` so as to meet the caller's deadline, with a tenth of the time left.
     pub stale_deadline: Deadline,
-    /// When to stop waiting for a fetch that can go on without this call.
+    /// When to serve `stale` while a fetch on another task goes on.
     soft_timeout_at: Moment,
-    /// When another's fetch should long have timed out. Its caller may have stopped polling it.
+    /// When a waiter times out, in case the leader's caller has stopped polling an inline fetch.
     overdue_at: Moment,
     requester: Requester,
 }
 
 pub enum Stage {
-    /// For another call's fetch.
+    /// The call waits for the leader's fetch.
     Waiting(oneshot::Receiver<FetchResult>),
-    /// Its own fetch runs on another task.
+    /// The call is the leader, and its fetch runs on another task.
     Detached(Detached),
-    /// It goes through the inner steps, as a fetch unless its answer is of no use to the cache.
+    /// The call runs the inner steps itself. The fetch is taken when they end.
     Inline(Option<Box<Fetch>>),
 }
 
@@ -90,16 +90,16 @@ impl Read {
     pub fn wait_for(
         &mut self,
         result: oneshot::Receiver<FetchResult>,
-        closes: Moment,
+        closes_at: Moment,
         cache: &Cache,
     ) {
         self.stage = Stage::Waiting(result);
         if let Some(limit) = cache.time_limit {
-            self.overdue_at = closes + limit.min(Duration::from_secs(1));
+            self.overdue_at = closes_at + limit.min(Duration::from_secs(1));
         }
     }
 
-    /// Polls the fetch, if that runs elsewhere.
+    /// Polls a fetch that runs elsewhere, and the timers that end the wait for it.
     pub fn poll<Set: Stack>(
         &mut self,
         cache: &Cache,
@@ -115,12 +115,8 @@ impl Read {
             }
             Stage::Detached(fetch) => {
                 if let Poll::Ready(outcome) = fetch.poll(call, cx) {
-                    return Poll::Ready(Progress::Done(self.conclude(
-                        outcome,
-                        Served::Miss,
-                        cache,
-                        call,
-                    )));
+                    let outcome = self.conclude(outcome, Served::Miss, cache, call);
+                    return Poll::Ready(Progress::Done(outcome));
                 }
             }
         }
@@ -137,14 +133,14 @@ impl Read {
                 self.serve_stale(StaleReason::Slow, cache, call).unwrap_or(outcome),
             ));
         }
-        // The timeout's step, which would see to the request's own deadline, is not reached.
+        // The call never reaches the timeout's step, so the request's deadline is enforced here.
         let own = call.facts.deadline;
         ready!(call.poll_until(own.at()));
-        Poll::Ready(Progress::Done(
-            call.time_out(own.budget(), TimeoutScope::Total, |_| Cancel::Neutral),
-        ))
+        let outcome = call.time_out(own.budget(), TimeoutScope::Total, |_| Cancel::Neutral);
+        Poll::Ready(Progress::Done(outcome))
     }
 
+    /// Handles what a waiter has received. `None` means that the leader was dropped.
     fn apply_result<Set: Stack>(
         &self,
         result: Option<FetchResult>,
@@ -169,7 +165,8 @@ impl Read {
             }
             Some(FetchResult::Refused(refusal)) => call.refuse(refusal),
             Some(FetchResult::Failed(shared)) => {
-                // Nothing of this call has run, and yet its caller is not to try again.
+                // The leader's attempts count as this call's, so that an outer policy does not
+                // retry.
                 (call.history.attempts, call.history.never_ran) =
                     (shared.attempts, shared.attempts);
                 let mut outcome =
@@ -183,7 +180,7 @@ impl Read {
         Progress::Done(self.conclude(outcome, Served::Coalesced, cache, call))
     }
 
-    /// Puts a stale answer in the place of a failure, if there is one.
+    /// Replaces a failure with the stale entry if that is allowed, and counts how the call ended.
     fn conclude<Set: Stack>(
         &self,
         outcome: Outcome,
@@ -205,17 +202,18 @@ impl Read {
             _ => None,
         };
         reason.and_then(|reason| self.serve_stale(reason, cache, call)).unwrap_or_else(|| {
-            cache.tally.count(served, call.reporter());
+            cache.counters.count(served, call.reporter());
             outcome
         })
     }
 
-    /// Whether a refusal is of a wrong set-up, or is meant for this very caller of a route.
+    /// Returns whether a stale entry must not hide this refusal, which reports a wrong set-up or is
+    /// meant for this caller of a route.
     fn must_report<Set: Stack>(&self, kind: Kind, call: &StepContext<'_, Set>) -> bool {
-        let is_own =
+        let is_per_caller =
             kind == Kind::RateLimitRejected || call.rules().refusals_per_caller.contains(&kind);
         matches!(kind, Kind::MissingPeerAddress | Kind::MissingEndpointClient | Kind::UnlistedHost)
-            || (self.requester.is_route && is_own)
+            || (self.requester.is_route && is_per_caller)
     }
 
     pub fn serve_stale<Set: Stack>(
@@ -234,16 +232,16 @@ impl Read {
         }
         let why = Source::InPlaceOf(reason, now.since(stale.expires(options)).as_secs() + 1);
         let outcome = reply::replay(stale, why, self.requester.is_conditional, call)?;
-        // They were for the failed response, which is dropped.
+        // The guards belong to the failed response, which is dropped.
         call.guards = None;
-        cache.tally.count(Served::Stale, call.reporter());
+        cache.counters.count(Served::Stale, call.reporter());
         event!(debug, call.reporter(), age = ?stale.age(now), "answered from a stale entry");
         Some(outcome)
     }
 }
 
 impl PendingLookup {
-    /// Deals with the outcome of the inner steps.
+    /// Finishes an inline fetch or a write with the outcome of the inner steps.
     pub fn end<Set: Stack>(
         self,
         mut outcome: Outcome,
@@ -252,8 +250,8 @@ impl PendingLookup {
     ) -> Outcome {
         match self {
             Self::Read(mut read) => {
-                if let Stage::Inline(Some(fetch)) =
-                    std::mem::replace(&mut read.stage, Stage::Inline(None))
+                if let Stage::Inline(fetch) = &mut read.stage
+                    && let Some(fetch) = fetch.take()
                 {
                     outcome = fetch.finish(outcome, call);
                     let response_headers = call.request.take_response_headers();

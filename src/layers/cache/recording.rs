@@ -1,8 +1,8 @@
-//! Copies a response's body on its way to the first caller.
+//! Copies a response's body into an entry while the leader's caller reads it.
 //!
-//! Others wait for that body, so it cannot go at the pace of one reader, who may never read it. A
-//! task reads it into a buffer, and the caller follows behind. If the recording is given up, the
-//! caller gets what is in the buffer and then the rest of the body itself.
+//! The waiters need that body, so it cannot go at the pace of one caller, who may never read it. A
+//! task reads it into a buffer, and the caller reads from there. If the recording is abandoned, the
+//! caller gets the buffer and then the rest of the original body.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -26,18 +26,17 @@ use crate::engine::caching::BoxBody;
 use crate::errors::BoxError;
 use crate::util::time::Moment;
 
-/// How long a body is recorded.
-const LONGEST: Duration = Duration::from_secs(30);
+const MAX_RECORDING_TIME: Duration = Duration::from_secs(30);
 
 type Item = Result<Frame<Bytes>, BoxError>;
 
 pub struct Recording {
     pub fetch: Fetch,
-    /// As yet without its body.
+    /// The entry, which has no body yet.
     pub entry: CacheEntry,
-    /// What `Content-Length` says.
+    /// The body's announced length.
     pub length: Option<u64>,
-    /// When those who wait have had enough.
+    /// When to release the waiters if the body is still incomplete.
     pub stalled_at: Moment,
 }
 
@@ -45,9 +44,9 @@ pub struct Recording {
 #[derive(Default)]
 struct Shared {
     buffer: Vec<u8>,
-    /// Set once the buffer has the last bytes, which the caller gets with the ending.
+    /// Whether the buffer has the last bytes, which the caller gets only with `ending`.
     is_ending: bool,
-    /// Takes the buffer's place when the recording ends.
+    /// This replaces `buffer` when the recording ends.
     ending: Option<Ending>,
     has_ended: bool,
     reader: Option<Waker>,
@@ -60,7 +59,7 @@ struct Ending {
     rest: Option<BoxBody>,
 }
 
-/// A buffer that counts for as long as its caller holds any of it.
+/// A buffer that keeps its reservation for as long as the caller holds any of it.
 struct Counted {
     bytes: Bytes,
     _reservation: Reservation,
@@ -75,14 +74,14 @@ impl AsRef<[u8]> for Counted {
 enum Stop {
     Complete,
     Broke(BoxError),
-    /// It is too large or has trailers, as this frame shows.
-    Unfit(Option<Frame<Bytes>>),
+    /// The body is too large, has trailers or has the wrong length. The frame was not recorded.
+    Uncacheable(Option<Frame<Bytes>>),
     NoMemory(Option<Frame<Bytes>>),
     TooSlow,
 }
 
 impl Recording {
-    /// Gives the body that the caller is to read in place of `source`.
+    /// Starts recording `source`, and returns the body that the caller reads instead.
     pub fn start(mut self, source: BoxBody, runtime: &Handle) -> BoxBody {
         self.length = source.size_hint().exact().or(self.length);
         let (shared, (caller, presence)) = (Arc::default(), oneshot::channel());
@@ -91,10 +90,10 @@ impl Recording {
             length: source.size_hint().exact(),
             position: 0,
             ending: None,
-            _presence: presence,
+            _alive: presence,
         };
         let mut task = Box::pin(self.run(source, shared, caller));
-        // Most bodies have come with their heads.
+        // Most bodies arrive with their head, and then need no task.
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             runtime.spawn(task.in_current_span());
         }
@@ -108,7 +107,7 @@ impl Recording {
         caller: oneshot::Sender<()>,
     ) {
         let (shared, mut reservation) =
-            (Handover(shared), Reservation::new(&self.fetch.cache.entries));
+            (WakeOnDrop(shared), Reservation::new(&self.fetch.cache.entries));
         let stop = self.record(&mut source, &shared.0, &mut reservation, caller).await;
         let mut buffer = std::mem::take(&mut shared.0.lock().buffer);
         buffer.shrink_to_fit();
@@ -132,7 +131,7 @@ impl Recording {
                 (ending.next, ending.rest) = (Some(Err(error)), None);
                 fetch.end(&FetchResult::failed());
             }
-            Stop::Unfit(frame) => {
+            Stop::Uncacheable(frame) => {
                 ending.next = frame.map(Ok);
                 fetch.mark_uncacheable();
             }
@@ -156,12 +155,13 @@ impl Recording {
     ) -> Stop {
         let most = self.fetch.cache.entries.max_entry_size();
         match self.length {
-            Some(length) if length > most => return Stop::Unfit(None),
+            Some(length) if length > most => return Stop::Uncacheable(None),
             Some(length) if !reservation.grow_to(length) => return Stop::NoMemory(None),
             length => shared.lock().buffer.reserve_exact(length.unwrap_or(0) as usize),
         }
         let mut stalled = pin!(sleep_until(self.stalled_at.instant()));
-        let mut too_long = pin!(sleep_until((self.entry.received_at + LONGEST).instant()));
+        let mut too_long =
+            pin!(sleep_until((self.entry.received_at + MAX_RECORDING_TIME).instant()));
         loop {
             let next = poll_fn(|cx| {
                 if let Poll::Ready(item) = Pin::new(&mut *source).poll_frame(cx) {
@@ -178,7 +178,7 @@ impl Recording {
                 Ok(Some(Err(error))) => return Stop::Broke(error),
                 Ok(Some(Ok(frame))) => match frame.into_data() {
                     Ok(data) => data,
-                    Err(trailers) => return Stop::Unfit(Some(trailers)),
+                    Err(trailers) => return Stop::Uncacheable(Some(trailers)),
                 },
                 Ok(None) => {
                     *source = BoxBody::default();
@@ -194,7 +194,7 @@ impl Recording {
                     .length
                     .is_none_or(|length| if is_last { needed == length } else { needed < length });
                 if needed > most || !is_whole {
-                    return Stop::Unfit((!data.is_empty()).then(|| Frame::data(data)));
+                    return Stop::Uncacheable((!data.is_empty()).then(|| Frame::data(data)));
                 }
                 if needed > buffer.capacity() as u64 {
                     let size = if is_last { needed } else { needed.next_power_of_two().min(most) };
@@ -216,9 +216,9 @@ impl Recording {
 }
 
 /// Wakes the caller when the task ends, also by a panic or with its runtime.
-struct Handover(Arc<Mutex<Shared>>);
+struct WakeOnDrop(Arc<Mutex<Shared>>);
 
-impl Drop for Handover {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         let mut shared = self.0.lock();
         if !shared.has_ended {
@@ -236,10 +236,10 @@ impl Drop for Handover {
 struct Reader {
     shared: Arc<Mutex<Shared>>,
     length: Option<u64>,
-    /// How many bytes it has given.
+    /// How many bytes the caller has read.
     position: usize,
     ending: Option<Ending>,
-    _presence: oneshot::Receiver<()>,
+    _alive: oneshot::Receiver<()>,
 }
 
 impl Body for Reader {

@@ -1,9 +1,9 @@
-//! Makes a call's output of an entry, and says in `Cache-Status` how that came about.
+//! Turns an entry into a call's output, with a `Cache-Status` header that names its source.
 
 use http::{HeaderValue, StatusCode};
 
 use super::entry::{CacheEntry, Content};
-use super::http::stored::shorten;
+use super::http::stored::make_not_modified;
 use crate::engine::caching::{Replayed, Stale};
 use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Outcome;
@@ -11,18 +11,18 @@ use crate::errors::outcome::Outcome;
 #[derive(Clone, Copy)]
 pub enum Source {
     Hit,
-    /// The request went on, since nothing was kept for it, or only something stale.
+    /// The request was forwarded because the key had no entry (`Miss`) or a stale one (`Stale`).
     Miss,
     Stale,
     /// The dependency has answered 304.
     Confirmed,
-    /// It is the answer to another caller's request.
+    /// The response comes from another call's fetch.
     Coalesced,
-    /// It is stale, and has been for so many seconds.
+    /// A stale entry was served, so many seconds after it expired.
     InPlaceOf(StaleReason, u64),
 }
 
-/// Why there is no fresh answer.
+/// Why a stale entry is served.
 #[derive(Clone, Copy)]
 pub enum StaleReason {
     Fetching,
@@ -31,7 +31,7 @@ pub enum StaleReason {
 }
 
 impl Source {
-    /// Our member of `Cache-Status` (RFC 9211).
+    /// Returns this cache's member of the `Cache-Status` list (RFC 9211).
     #[inline]
     pub fn member(self) -> HeaderValue {
         HeaderValue::from_static(match self {
@@ -59,7 +59,7 @@ fn stale_status(reason: StaleReason, seconds: u64) -> HeaderValue {
     member.try_into().unwrap_or_else(|_| Source::Stale.member())
 }
 
-/// Answers the call from an entry. `None` if the entry's value is of another type than the call's.
+/// Serves the entry. Returns `None` if its value is of another type than the call's.
 #[inline]
 pub fn replay<Set: Stack>(
     entry: &CacheEntry,
@@ -76,8 +76,8 @@ pub fn replay<Set: Stack>(
             let is_confirmed = matches!(why, Source::Confirmed);
             let mut response = stored.response((!is_confirmed).then_some(age), why.member());
             let request = call.request.kept_headers();
-            if is_conditional && request.is_some_and(|request| stored.is_known_to(request)) {
-                shorten(&mut response);
+            if is_conditional && request.is_some_and(|request| stored.matches_conditions(request)) {
+                make_not_modified(&mut response);
             }
             Replayed::Http(response)
         }

@@ -40,13 +40,12 @@ impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { pending, inner, .. } = self;
-        *pending = None;
-        inner.cancel(call, why)
+        self.pending = None;
+        self.inner.cancel(call, why)
     }
 }
 
-/// Shows a write under `by_route` to the caches of all routes, its own among them.
+/// Begins a write under `by_route`, which invalidates its URL in the cache of every route.
 #[cold]
 fn begin_routed_write<Set: Has<Cache>>(
     caches: &RouteCaches,
@@ -58,7 +57,7 @@ fn begin_routed_write<Set: Has<Cache>>(
     Some(Box::new(PendingLookup::Write(Write::begin(indexes, name, call))))
 }
 
-/// Gives the call's outcome, or `None` if it is to go through the inner steps.
+/// Returns the call's outcome, or `None` if the call must run the inner steps.
 #[inline(never)]
 fn poll_cache<Set: Has<Cache>, Inner: Step<Set>>(
     pending: &mut Option<Box<PendingLookup>>,
@@ -66,10 +65,10 @@ fn poll_cache<Set: Has<Cache>, Inner: Step<Set>>(
     call: &mut StepContext<'_, Set>,
     cx: &mut Context<'_>,
 ) -> Poll<Option<Outcome>> {
-    let mut look =
-        (!std::mem::replace(&mut call.own::<Cache>().is_looked_up, true)).then_some(true);
+    let mut needs_lookup = !std::mem::replace(&mut call.own::<Cache>().is_looked_up, true);
+    let mut may_coalesce = true;
     loop {
-        if let Some(may_coalesce) = look {
+        if needs_lookup {
             *pending = None;
             match look_up::<Set, Inner>(cache, may_coalesce, call) {
                 Found::Done(outcome) => return Poll::Ready(Some(outcome)),
@@ -80,7 +79,7 @@ fn poll_cache<Set: Has<Cache>, Inner: Step<Set>>(
             return Poll::Ready(None);
         };
         match ready!(read.poll(cache, call, cx)) {
-            Progress::LookAgain { may_coalesce } => look = Some(may_coalesce),
+            Progress::LookAgain { may_coalesce: may } => (needs_lookup, may_coalesce) = (true, may),
             Progress::Done(outcome) => {
                 *pending = None;
                 return Poll::Ready(Some(outcome));

@@ -1,4 +1,4 @@
-//! A request that may change what is kept for its URL.
+//! Invalidates a URL's entries after a request with an unsafe method.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use crate::engine::caching::{CacheRequest, CacheResponse};
 use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Outcome;
 
-/// If it is dropped without an answer, nobody knows whether it was made.
+/// A write in flight. If it ends without a response it may have been applied, so dropping it makes
+/// the URL's entries stale.
 pub struct Write {
     indexes: SmallVec<[Arc<Index>; 1]>,
     name: Vec<u8>,
@@ -37,19 +38,19 @@ impl Write {
     pub fn end<Set: Stack>(mut self, outcome: &Outcome, call: &StepContext<'_, Set>) {
         let may_have_run = call.history.attempts.saturating_sub(call.history.never_ran);
         self.is_in_doubt = may_have_run > 0;
-        let Some(CacheResponse::Http(answer)) = call.request.cache_response(outcome) else {
+        let Some(CacheResponse::Http(response)) = call.request.cache_response(outcome) else {
             return;
         };
         // A client that follows a 303 may end anywhere, and the write was made.
-        if answer.status.as_u16() >= 400 && !answer.was_redirected {
+        if response.status.as_u16() >= 400 && !response.was_redirected {
             // A proxy gives these two when it has had no answer itself.
-            self.is_in_doubt = may_have_run > 1 || matches!(answer.status.as_u16(), 502 | 504);
+            self.is_in_doubt = may_have_run > 1 || matches!(response.status.as_u16(), 502 | 504);
             return;
         }
         self.is_in_doubt = false;
         self.invalidate(&self.name);
         if let Some(CacheRequest::Http(request)) = call.request.cache_request() {
-            for name in also_changed(&request, answer.headers) {
+            for name in also_changed(&request, response.headers) {
                 self.invalidate(&name);
             }
         }

@@ -12,7 +12,7 @@ use super::directives::Directives;
 use super::names_event_stream;
 use crate::engine::caching::HttpCacheRequest;
 
-/// What a key says of its caller.
+/// What the cache knows of the caller and its request, which decides what may be stored.
 #[derive(Clone, Copy, Default)]
 pub struct Requester {
     pub is_route: bool,
@@ -24,11 +24,11 @@ pub struct Requester {
     /// Whether neither `per`, an `Authorization` nor a `Cookie` says who asks. The client may yet
     /// add one, as from a cookie jar.
     pub is_anonymous: bool,
-    /// As in its [`RequestDirectives`].
+    /// This is a copy of the field in [`RequestDirectives`].
     pub is_conditional: bool,
 }
 
-/// The request's own conditions on an answer from the cache.
+/// What the request's headers demand of a cached response.
 #[derive(Clone, Copy, Default)]
 pub struct RequestDirectives {
     pub no_cache: bool,
@@ -39,7 +39,7 @@ pub struct RequestDirectives {
 }
 
 impl RequestDirectives {
-    /// `None` for a request that passes the cache by.
+    /// Returns `None` for a request that bypasses the cache.
     #[inline]
     pub fn of(request: &HttpCacheRequest<'_>) -> Option<Self> {
         if !matches!(*request.method, Method::GET | Method::HEAD) || request.is_more_than_a_head {
@@ -94,7 +94,7 @@ impl Conditions {
     }
 }
 
-/// Not `baggage`, which may name a user.
+/// `baggage` does not count as a tracing header, since it may name a user.
 #[inline]
 pub fn is_tracing_id(name: &HeaderName) -> bool {
     matches!(

@@ -1,7 +1,7 @@
 //! The names by which writes and purges find what is kept for a URL.
 //!
-//! A name may stand for more than one URL, since all that comes of it is that more is forgotten.
-//! So a route's has no host, and escapes are undone.
+//! Several URLs may share a name, since that only invalidates more than is needed. So a route's
+//! name has no host, and percent-escapes are decoded.
 
 use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::{HeaderMap, Uri};

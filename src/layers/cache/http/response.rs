@@ -14,13 +14,13 @@ use super::request::Requester;
 use super::{Malformed, date, members, names_event_stream, single};
 use crate::engine::caching::HttpCacheResponse;
 
-/// `None` if the response is for its own caller alone.
+/// Returns `None` if the response may be neither stored nor shared with waiters.
 pub fn freshness(
-    answer: HttpCacheResponse<'_>,
+    response: HttpCacheResponse<'_>,
     requester: Requester,
     key_rules: &KeyRules,
 ) -> Option<Freshness> {
-    let HttpCacheResponse { status, headers, .. } = answer;
+    let HttpCacheResponse { status, headers, .. } = response;
     let directives = Directives::of(headers).ok()?;
     let is_for_anybody =
         directives.public || directives.must_revalidate || directives.s_maxage.is_some();
@@ -40,8 +40,8 @@ pub fn freshness(
         || matches!(status.as_u16(), ..200 | 206 | 304)
         || (status == StatusCode::RANGE_NOT_SATISFIABLE && headers.contains_key(CONTENT_RANGE))
         || !is_understood
-        // The redirect's own terms are not known.
-        || answer.was_redirected
+        // The caching headers of the redirect itself are not known.
+        || response.was_redirected
     {
         return None;
     }
@@ -49,8 +49,8 @@ pub fn freshness(
     let lifetime = lifetime(&directives, headers).ok()?;
     let is_for_waiters_only = match (lifetime, status.as_u16()) {
         (Some(_), _) => false,
-        // It would be made fresh again.
-        (None, _) if answer.is_stale => true,
+        // Storing a nested cache's stale response would make it fresh again.
+        (None, _) if response.is_stale => true,
         (None, 200 | 203 | 204 | 300 | 301 | 308) => false,
         // A `ttl` is meant for good results.
         (None, 404 | 405 | 410 | 414 | 501) => true,
@@ -64,7 +64,7 @@ pub fn freshness(
         stale_while_revalidate: directives.stale_while_revalidate,
         is_never_stale: directives.no_cache || directives.must_revalidate || binds_shared_caches,
         is_for_waiters_only,
-        came_stale: answer.is_stale,
+        came_stale: response.is_stale,
     })
 }
 

@@ -28,13 +28,13 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// A copy of the head, as yet without the body.
+    /// Copies the response's head. The body is added once it has been recorded.
     pub fn new(answer: HttpCacheResponse<'_>) -> Self {
         let HttpCacheResponse { status, version, .. } = answer;
         Self { status, version, headers: end_to_end(answer.headers), body: Bytes::new() }
     }
 
-    /// The same with the headers of a 304, unless that is about another version of it.
+    /// Returns a copy updated with a 304's headers, unless the 304 is about another version.
     pub fn confirmed_by(&self, not_modified: &HeaderMap) -> Option<Self> {
         let is_same = match (not_modified.get(ETAG), self.headers.get(ETAG)) {
             (Some(new), Some(old)) => {
@@ -72,7 +72,7 @@ impl Stored {
             && (self.headers.contains_key(ETAG) || self.headers.contains_key(LAST_MODIFIED))
     }
 
-    /// Has `request` ask for a body only if there is a newer one.
+    /// Adds this response's validators to `request`.
     pub fn make_conditional(&self, request: &mut HeaderMap) {
         for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
             if let Some(value) = self.headers.get(validator) {
@@ -82,7 +82,7 @@ impl Stored {
     }
 
     /// Whether a conditional request says that its sender has this very response.
-    pub fn is_known_to(&self, request: &HeaderMap) -> bool {
+    pub fn matches_conditions(&self, request: &HeaderMap) -> bool {
         fn weakly(tag: &[u8]) -> &[u8] {
             tag.strip_prefix(b"W/").unwrap_or(tag)
         }
@@ -123,8 +123,8 @@ impl Stored {
     }
 }
 
-/// Makes a response the 304 for a caller who has it.
-pub fn shorten(response: &mut Response<Bytes>) {
+/// Turns a response into a 304.
+pub fn make_not_modified(response: &mut Response<Bytes>) {
     const KEPT: [HeaderName; 9] = [
         AGE,
         CACHE_CONTROL,
@@ -161,7 +161,7 @@ fn end_to_end(headers: &HeaderMap) -> HeaderMap {
         "transfer-encoding",
         "upgrade",
     ];
-    // With room for `Date`, and for the `Age` and `Cache-Status` of each hit.
+    // The map has room for `Date`, and for the `Age` and `Cache-Status` of each hit.
     let mut copy = HeaderMap::try_with_capacity(headers.keys_len() + 3).unwrap_or_default();
     for (name, value) in headers {
         let is_listed = |listed: &[u8]| listed.eq_ignore_ascii_case(name.as_ref());

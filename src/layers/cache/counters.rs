@@ -48,17 +48,17 @@ pub enum Served {
     Stale,
 }
 
-pub struct Tally {
+pub struct Counters {
     stripes: [Stripe; STRIPES],
     whole: Meters,
 }
 
-/// Each thread counts on a cache line of its own, as far as they go round.
+/// Threads count on separate cache lines, and share one only if there are too few.
 #[derive(Default)]
 #[repr(align(128))]
 struct Stripe([AtomicU64; 4]);
 
-impl Tally {
+impl Counters {
     pub fn new(rules: &Rules) -> Arc<Self> {
         let whole = Meters::new(rules.identity.operations.whole(), InitialCounters::default());
         Arc::new(Self { stripes: Default::default(), whole })
