@@ -1,4 +1,4 @@
-//! One call's way through the limiter: from asking for a permit to having one.
+//! The state machine that takes one call from asking for a permit to holding one.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::quota::Quota;
 use super::server::Sent;
 use super::shared::{Booking, StoreCall};
 use super::{QuotaEviction, RateLimiter, StepRole, headers};
-use crate::engine::keyed::{Entry, Key};
+use crate::engine::keyed::Entry;
 use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::{Charge, Cost};
@@ -28,30 +28,30 @@ pub struct Admission {
     pub stage: Stage,
     pub follows_server: bool,
     pub since: Moment,
-    /// The latest turn that is of use.
+    /// The call is rejected if its permit would come later than this.
     pub latest: Moment,
     pub waited: Duration,
     pub sent: Sent,
-    /// The key's name in the store, and what the store has booked.
+    /// The key's name in the store, if there is a store.
     pub name: Option<String>,
     pub booking: Option<Booking>,
     pub headers: Option<HeaderMap>,
 }
 
 pub enum Stage {
-    /// It has yet to ask.
+    /// The call has not asked for a permit yet.
     New,
     AwaitingStore(StoreCall),
-    /// With when its turn was expected as it joined.
+    /// The call is in the local queue. The `Fit` is the turn that it expected when it joined.
     Queued(Ticket, Fit),
-    /// The store has booked it for then.
+    /// The store has booked a permit for this moment.
     Booked(Moment, Receipt),
     Admitted,
-    /// It has no key, so there is nothing to take from.
+    /// The call lacks what `per` needs for a key, and is refused.
     Keyless(Refusal),
 }
 
-/// Why a call is refused: the index of the limit, and its wait.
+/// The index of the limit that rejects a call, and the wait that the caller is told.
 pub type Rejection = (usize, Duration);
 
 impl Admission {
@@ -66,7 +66,8 @@ fn amount(charge: &Charge) -> u32 {
 }
 
 impl RateLimiter {
-    /// Admits a call that needs no wait and nothing at its end. For any other it sets `admission`.
+    /// Returns true if the call is admitted with no wait and nothing to settle. Otherwise it sets
+    /// `admission`, which the step must poll.
     #[inline(always)]
     pub(super) fn try_admit<Set: Has<RateLimiter>>(
         &self,
@@ -75,10 +76,11 @@ impl RateLimiter {
         call: &mut StepContext<'_, Set>,
     ) -> bool {
         let now = call.now();
-        let entry = call.key(&self.options.per).map(|key| self.find(key, now));
+        let entry = call.key(&self.options.per);
+        let entry = entry.map(|key| self.quotas.find_or_share(key, &QuotaEviction(self, now)));
         if self.has_fast_path
             && let Ok(entry) = &entry
-            && self.quotas.get(entry).take_quickly(self.options.max_requests, now)
+            && self.quotas.get(entry).try_take(self.options.max_requests, now)
         {
             return true;
         }
@@ -94,15 +96,11 @@ impl RateLimiter {
         call: &mut StepContext<'_, Set>,
     ) -> Option<Box<Admission>> {
         let (now, charge) =
-            (call.now(), if self.is_charged { call.request.charge() } else { Charge::default() });
-        let limits = match charge.plan.map(|plan| self.plans.find(plan)) {
-            Some(Some(limits)) => limits,
-            Some(None) => {
-                self.warn_of_plan(call);
-                &self.plans.base
-            }
-            None => &self.plans.base,
-        };
+            (call.now(), if self.reads_charge { call.request.charge() } else { Charge::default() });
+        if charge.plan.is_some_and(|plan| self.plans.find(plan).is_none()) {
+            self.warn_of_plan(call);
+        }
+        let limits = self.plans.of(charge.plan);
         let is_simple =
             self.fleet.is_none() && self.options.headers.is_none() && !self.options.follow_server;
         if is_simple
@@ -110,15 +108,13 @@ impl RateLimiter {
             && let Ok(entry) = &entry
         {
             let take = |ledger: &mut Ledger| {
-                let fits = !ledger.has_queue()
-                    && ledger.fit_behind_queue(limits, amount(&charge), now).at <= now;
-                fits.then(|| ledger.take(limits, amount(&charge), now))
+                !ledger.has_queue() && ledger.try_take(limits, amount(&charge), now, now).is_some()
             };
-            if self.quotas.get(entry).with(take).is_some() {
+            if self.quotas.get(entry).with(take) {
                 return None;
             }
         }
-        // A turn after the caller has given up would be a permit wasted.
+        // A permit that came after the caller's deadline would be wasted.
         let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let latest =
             (now + self.options.max_wait).min(Moment::from_bits(deadline.bits() - 1)).max(now);
@@ -128,10 +124,8 @@ impl RateLimiter {
         );
         let mut sent = Sent::default();
         if !role.takes_permit {
-            (sent, stage) = (
-                self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent()),
-                Stage::Admitted,
-            );
+            sent = self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent());
+            stage = Stage::Admitted;
         }
         Some(Box::new(Admission {
             name: self.fleet.as_ref().map(|_| self.name_in_store(call)),
@@ -149,12 +143,7 @@ impl RateLimiter {
         }))
     }
 
-    #[inline(always)]
-    fn find(&self, key: Key<'_>, now: Moment) -> Entry<Quota> {
-        self.quotas.find_or_share(key, &QuotaEviction(self, now))
-    }
-
-    /// The name is left out, since it may have come from a caller.
+    /// The warning omits the plan's name, since that may have come from a caller.
     #[cold]
     fn warn_of_plan<Set: Has<RateLimiter>>(&self, call: &StepContext<'_, Set>) {
         let known = self.options.plans.keys();
@@ -234,7 +223,7 @@ impl RateLimiter {
         }
     }
 
-    /// The index of a limit that this cost can never fit in, however long the call waits.
+    /// Returns the index of a limit that this cost can never fit in, however long the call waits.
     pub fn limit_below_cost(&self, charge: &Charge) -> Option<usize> {
         let limits = self.plans.of(charge.plan);
         limits.iter().position(|limit| limit.is_cost && amount(charge) > limit.most)
@@ -244,12 +233,11 @@ impl RateLimiter {
         let limits = self.plans.of(admission.charge.plan);
         if let Some(index) = self.limit_below_cost(&admission.charge) {
             let rejection = (index, limits[index].window);
-            // This node alone does not know what a fleet has left.
-            return if self.fleet.is_some() {
-                Err(rejection)
-            } else {
-                self.refuse_locally(admission, rejection, now)
-            };
+            // With a store, this node does not know the remaining quota, so it writes no headers.
+            if self.fleet.is_none() {
+                self.write_local_headers(admission, Some(rejection), now);
+            }
+            return Err(rejection);
         }
         match &self.fleet {
             Some(fleet) => self.ask_store(fleet, admission, now),

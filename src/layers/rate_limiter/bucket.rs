@@ -26,8 +26,8 @@ fn interval(limit: &Limit) -> u128 {
 }
 
 impl Bucket {
-    /// When the last of so many calls has its permit: `now`, or later. After a change of rate, as
-    /// many permits are missing as before.
+    /// Returns when the last of `calls` has its permit, which is `now` or later. A change of rate
+    /// keeps the number of missing permits.
     pub fn fits_at(&mut self, limit: &Limit, burst: u32, calls: u64, now: Moment) -> Moment {
         let (before, after) = (self.counted_in, interval(limit));
         if before != after && !self.is_full(now) {

@@ -12,10 +12,10 @@ use crate::util::time::Moment;
 
 #[derive(Default)]
 pub struct Ledger {
-    /// The limiter's own limit, in whichever way it counts.
+    /// The count for the limiter's base limit, which uses `bucket` instead if it has a `burst`.
     pub window: Window,
     bucket: Bucket,
-    /// Most keys need no more, and so stay small.
+    /// The extras are boxed because most keys need none.
     pub extras: Option<Box<Extras>>,
 }
 
@@ -27,7 +27,7 @@ pub struct Extras {
     pub cached_rejection: Option<Box<CachedRejection>>,
 }
 
-/// So many calls, and what they cost together.
+/// A number of calls, and their total cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demand {
     pub calls: u64,
@@ -47,7 +47,7 @@ pub struct Fit {
     pub tightest: usize,
 }
 
-/// Proof of admission.
+/// When a permit was taken, and the key's running totals with that call.
 #[derive(Clone, Copy, Default)]
 pub struct Receipt {
     pub at: Moment,
@@ -110,7 +110,7 @@ impl Ledger {
         }
     }
 
-    /// Corrects what was taken `at`. What is added counts from `now`. A bucket takes nothing back.
+    /// Corrects what was taken `at`. An increase counts from `now`. Buckets are not corrected.
     pub fn correct(
         &mut self,
         limits: &[Limit],
@@ -147,11 +147,10 @@ impl Ledger {
     }
 
     pub fn is_idle(&self, limits: &[Limit], now: Moment) -> bool {
-        let is_spent = |(id, window): &(NonZeroU32, Window)| {
+        let is_used = |(id, window): &(NonZeroU32, Window)| {
             limits.iter().any(|limit| limit.id == *id && !window.is_idle(limit, now))
         };
-        let is_busy =
-            |extras: &Extras| extras.also.iter().any(is_spent) || extras.server.holds(now);
+        let is_busy = |extras: &Extras| extras.also.iter().any(is_used) || extras.server.holds(now);
         self.window.is_idle(&limits[0], now)
             && self.bucket.is_full(now)
             && !self.extras.as_deref().is_some_and(is_busy)

@@ -18,23 +18,27 @@ impl RateLimiter {
         let (plan, cost, latest) =
             (admission.charge.plan, admission.cost(), admission.latest.max(now));
         let limits = self.plans.of(plan);
-        let asked = self.quotas.get(&admission.entry).with(|ledger| {
+        let mut receipt = None;
+        let (fit, ticket) = self.quotas.get(&admission.entry).with(|ledger| {
             if self.options.follow_server {
+                // Sent calls are counted only once the extras exist.
                 ledger.extras();
             }
             ledger.serve(now);
-            match ledger.fit_behind_queue(limits, cost, now) {
-                fit if fit.at > latest => Err(fit),
-                fit if fit.at <= now || self.options.dry_run => {
-                    Ok(Ok(ledger.take(limits, cost, fit.at)))
-                }
-                fit => Ok(Err(Stage::Queued(ledger.join(limits.clone(), cost, fit.at, now), fit))),
+            let fit = ledger.fit_behind_queue(limits, cost, now);
+            if fit.at > latest {
+                return (fit, None);
             }
+            if fit.at > now && !self.options.dry_run {
+                return (fit, Some(ledger.join(limits.clone(), cost, fit.at, now)));
+            }
+            receipt = Some(ledger.take(limits, cost, fit.at));
+            (fit, None)
         });
-        match asked {
-            Ok(Ok(receipt)) => Ok(self.admit_locally(admission, receipt, now)),
-            Ok(Err(queued)) => Ok(queued),
-            Err(fit) => self.refuse_locally(admission, (fit.tightest, fit.at.since(now)), now),
+        match (receipt, ticket) {
+            (Some(receipt), _) => Ok(self.admit_locally(admission, receipt, now)),
+            (_, Some(ticket)) => Ok(Stage::Queued(ticket, fit)),
+            _ => Err(self.reject_locally(admission, fit, now)),
         }
     }
 
@@ -54,7 +58,7 @@ impl RateLimiter {
                 return Poll::Ready(Ok(self.admit_locally(admission, receipt, now)));
             }
             Turn::First(fit) => fit.at,
-            // The first in line wakes the next, unless nobody polls it.
+            // The call ahead wakes this one. The timer is for the case that nobody polls that call.
             Turn::Behind if now < expected.at => expected.at,
             Turn::Behind => latest,
         };
@@ -63,11 +67,12 @@ impl RateLimiter {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        // The turn has slipped past `latest`, or the call may not wait any longer.
         let fit = quota.with(|ledger| {
             ledger.leave(ticket, limits, cost, now);
             ledger.fit_behind_queue(limits, cost, now)
         });
-        Poll::Ready(self.refuse_locally(admission, (fit.tightest, fit.at.since(now)), now))
+        Poll::Ready(Err(self.reject_locally(admission, fit, now)))
     }
 
     fn admit_locally(&self, admission: &mut Admission, receipt: Receipt, now: Moment) -> Stage {
@@ -76,17 +81,13 @@ impl RateLimiter {
         Stage::Admitted
     }
 
-    pub(super) fn refuse_locally(
-        &self,
-        admission: &mut Admission,
-        rejection: Rejection,
-        now: Moment,
-    ) -> Result<Stage, Rejection> {
+    fn reject_locally(&self, admission: &mut Admission, fit: Fit, now: Moment) -> Rejection {
+        let rejection = (fit.tightest, fit.at.since(now));
         self.write_local_headers(admission, Some(rejection), now);
-        Err(rejection)
+        rejection
     }
 
-    fn write_local_headers(
+    pub(super) fn write_local_headers(
         &self,
         admission: &mut Admission,
         rejection: Option<Rejection>,

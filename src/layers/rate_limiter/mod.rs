@@ -1,3 +1,20 @@
+//! Admits calls within a quota, and lets them wait up to `max_wait` for a permit.
+//!
+//! The path of a wait:
+//!
+//! 1. `step` calls `admission`, which finds the key's `quota`. If a permit is free, that is mostly
+//!    one atomic increment. Otherwise the call gets an `Admission`, with the latest time at which
+//!    it may start: after `max_wait`, or just before its deadline if that is sooner.
+//! 2. `local` asks the key's `ledger` when the call would fit behind those that are queued, under
+//!    each `window` or `bucket` and what the `server` has reported. If that is too late, the call
+//!    is rejected at once, and the wait is its `retry_after`.
+//! 3. Otherwise the call joins the `queue`, and sleeps. Its permit is taken only when its turn
+//!    comes. If that turn slips past its latest time, it is rejected after all.
+//! 4. A limiter with a store goes through `shared` instead of steps 2 and 3. The store books a
+//!    permit for a future time, and the call sleeps until then.
+//! 5. `settle` corrects an estimated cost, records the server's rate limit headers (`replies`),
+//!    and takes a cancelled call out of the queue.
+
 mod admission;
 mod bucket;
 mod headers;
@@ -74,12 +91,12 @@ pub struct RateLimiter {
     plans: Plans,
     quotas: Arc<Keyed<Quota>>,
     fleet: Option<Fleet>,
-    /// Those of the step around the call, and of the one around each attempt.
+    /// The roles of the step around the call and of the step around each attempt, in that order.
     roles: [StepRole; 2],
-    /// Whether to admit a call is only to add 1 to a count in this process.
+    /// Whether a call can be admitted by one atomic increment, as `Quota::try_take` does.
     has_fast_path: bool,
     /// Whether a call's plan or cost can matter.
-    is_charged: bool,
+    reads_charge: bool,
     longest_hold: Duration,
 }
 
@@ -91,7 +108,7 @@ struct StepRole {
 
 #[derive(Default)]
 pub struct CallState {
-    /// Whether some lane waits its turn for a permit.
+    /// Whether one of the call's attempts is waiting for a permit.
     awaits_permit: bool,
 }
 
@@ -107,7 +124,7 @@ impl Strategy for RateLimiter {
 
     fn build(options: &RateLimiterOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let (plans, fleet) = (Plans::new(options), rules.fleet.clone().filter(|_| options.shared));
-        // A layer of its own has only the first step.
+        // A standalone layer has only the step around the call.
         let is_alone = rules.identity.is_standalone();
         let per_attempt = options.counts == Counts::Attempts && !is_alone;
         Self {
@@ -121,7 +138,7 @@ impl Strategy for RateLimiter {
                 StepRole { takes_permit: per_attempt, follows_server: options.follow_server },
             ],
             has_fast_path: !options.needs_a_ledger() && options.burst.is_none() && fleet.is_none(),
-            is_charged: !options.also.is_empty()
+            reads_charge: !options.also.is_empty()
                 || !options.plans.is_empty()
                 || options.follow_server,
             longest_hold: plans
@@ -149,6 +166,7 @@ impl Strategy for RateLimiter {
     }
 }
 
+/// Tells the map of keys which quotas it may evict at this moment.
 struct QuotaEviction<'a>(&'a RateLimiter, Moment);
 
 impl Eviction<Quota> for QuotaEviction<'_> {
@@ -160,7 +178,7 @@ impl Eviction<Quota> for QuotaEviction<'_> {
         quota.with(|ledger| ledger.is_idle(&self.0.plans.base, self.1))
     }
 
-    /// What a shared entry has spent is mostly that of other keys.
+    /// A key that leaves an overflow entry starts afresh, since other keys spent most of that.
     fn move_in(&self, _: &Quota) -> Option<Quota> {
         Some(Quota::default())
     }

@@ -161,14 +161,15 @@ impl RateLimiterOptions {
         )?;
         for (window, limit) in &plan.also {
             let key = key(&format!("also.{window}"));
-            let known = self.also.iter().find(|(known, _)| canonical(known) == canonical(window));
-            let Some((_, known)) = known else {
+            let cached =
+                self.also.iter().find(|(cached, _)| canonical(cached) == canonical(window));
+            let Some((_, cached)) = cached else {
                 let windows = self.also.keys();
                 let cure =
                     format_args!("the limiter's `also` has no such window, only {windows:?}");
                 return options::require(false, &key, window, cure);
             };
-            let (wanted, own, other) = match known.max_cost {
+            let (wanted, own, other) = match cached.max_cost {
                 Some(_) => ("max_cost", limit.max_cost, limit.max_requests),
                 None => ("max_requests", limit.max_requests, limit.max_cost),
             };

@@ -1,8 +1,8 @@
 //! The calls that wait their turn, in order of arrival.
 //!
-//! Nothing is taken for a call until its turn has come. So one that leaves, or a cost that is
-//! settled for less, moves up all those behind, and a server's hold stops them all. Only the first
-//! in line needs an exact timer. Any call that is polled serves the queue.
+//! A permit is taken only when a call's turn has come. So a call that leaves, or a cost that is
+//! settled for less, moves up all calls behind it, and a pause that the server asks for stops them
+//! all. Only the first in line needs an exact timer. Polling any call serves the whole queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,19 +23,19 @@ pub type Ticket = u64;
 #[derive(Default)]
 pub struct Queue {
     waiting: BTreeMap<Ticket, Waiter>,
-    /// Those that have been admitted, and have yet to hear of it.
+    /// The calls that have been admitted, and have not been polled since.
     served: BTreeMap<Ticket, Receipt>,
     issued: Ticket,
-    /// What those who wait cost together.
+    /// The total cost of the waiting calls.
     cost: u64,
     /// When the first in line is due, as last worked out.
     due: Moment,
-    /// To be woken once the ledger's lock is let go.
+    /// `Quota::with` wakes these after it has released the ledger's lock.
     pub woken: Vec<Waker>,
 }
 
 struct Waiter {
-    /// Those of its plan, as it joined.
+    /// The limits of the call's plan when it joined.
     limits: Arc<[Limit]>,
     cost: u32,
     since: Moment,
@@ -44,7 +44,7 @@ struct Waiter {
 
 pub enum Turn {
     Now(Receipt),
-    /// It is the first in line, and this is when it fits.
+    /// The call is the first in line, and this is when it fits.
     First(Fit),
     Behind,
 }
@@ -67,8 +67,8 @@ impl Ledger {
         self.extras.as_ref().is_some_and(|extras| !extras.queue.is_empty())
     }
 
-    /// When a call that comes now would have its turn. Where several limits bind the calls before
-    /// it, that may come later still.
+    /// Returns when a new call would have its turn. The turn may come later still if different
+    /// limits hold up the calls ahead of it.
     #[inline]
     pub fn fit_behind_queue(&mut self, limits: &[Limit], cost: u32, now: Moment) -> Fit {
         let (mut demand, mut due) = (Demand::one(cost), now);
@@ -85,6 +85,21 @@ impl Ledger {
         Fit { at: fit.at.max(due), ..fit }
     }
 
+    /// Takes a permit dated `at`, if the call fits by then behind those that are queued.
+    #[inline]
+    pub fn try_take(
+        &mut self,
+        limits: &[Limit],
+        cost: u32,
+        at: Moment,
+        now: Moment,
+    ) -> Option<Receipt> {
+        if self.fit_behind_queue(limits, cost, now).at > at {
+            return None;
+        }
+        Some(self.take(limits, cost, at))
+    }
+
     pub fn join(&mut self, limits: Arc<[Limit]>, cost: u32, due: Moment, now: Moment) -> Ticket {
         let queue = &mut self.extras().queue;
         if queue.is_empty() {
@@ -96,7 +111,7 @@ impl Ledger {
         queue.issued
     }
 
-    /// Admits those whose turn has come. Answers with when the first of the rest fits.
+    /// Admits the calls whose turn has come, and returns when the next one fits.
     #[inline(never)]
     pub fn serve(&mut self, now: Moment) -> Option<Fit> {
         let mut has_moved = false;
@@ -126,7 +141,7 @@ impl Ledger {
     }
 
     pub fn turn(&mut self, ticket: Ticket, waker: &Waker, now: Moment) -> Turn {
-        // It is being polled, and so needs no waking.
+        // This call is being polled, and so needs no waking.
         if let Some(own) = self.extras().queue.waiting.get_mut(&ticket) {
             own.waker = None;
         }
@@ -136,10 +151,10 @@ impl Ledger {
             return Turn::Now(queue.served.remove(&ticket).unwrap_or_default());
         };
         own.waker = Some(waker.clone());
-        fit.filter(|_| is_first).map_or(Turn::Behind, Turn::First)
+        if is_first { fit.map_or(Turn::Behind, Turn::First) } else { Turn::Behind }
     }
 
-    /// Gives up a place, or what has just been taken for it.
+    /// Removes a call from the queue, and gives back its permit if one has just been taken.
     pub fn leave(&mut self, ticket: Ticket, limits: &[Limit], cost: u32, now: Moment) {
         let queue = &mut self.extras().queue;
         let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == ticket);

@@ -7,13 +7,13 @@ use super::ledger::Ledger;
 use crate::util::sync::{AtomicU32, AtomicU64, Mutex};
 use crate::util::time::Moment;
 
-/// Too large for any limit.
+/// This count is too large for any limit, so it turns the lock-free path off.
 const CLOSED: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Quota {
-    /// The count of the limiter's own window, with the calls that it has yet to hear of. It is
-    /// [`CLOSED`] while the ledger changes, and while calls wait.
+    /// The base window's count, including permits that the ledger has not recorded yet. It is
+    /// [`CLOSED`] while the ledger is locked, and while calls are queued.
     taken: AtomicU32,
     /// Up to this moment, calls belong to the window's newest batch.
     batch_ends: AtomicU64,
@@ -21,10 +21,10 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// Takes a permit if that is a matter of counting. Should the batch be closed in between, the
-    /// permit falls to the next one and comes free late, never early.
+    /// Takes a permit without the lock, if the newest batch is open and has room. Should the batch
+    /// close meanwhile, the permit counts in the next one and comes free late, never early.
     #[inline(always)]
-    pub fn take_quickly(&self, limit: u32, now: Moment) -> bool {
+    pub fn try_take(&self, limit: u32, now: Moment) -> bool {
         let count = |taken| (taken < limit).then(|| taken + 1);
         now.bits() < self.batch_ends.load(Acquire)
             && self.taken.fetch_update(AcqRel, Acquire, count).is_ok()
@@ -79,9 +79,9 @@ mod tests {
         }
     }
 
-    /// As the step does it.
+    /// Takes a permit as the step does.
     fn take(quota: &Quota, now: Moment) -> bool {
-        quota.take_quickly(200, now)
+        quota.try_take(200, now)
             || quota.with(|ledger| take_from(ledger, &options(200), now)).is_ok()
     }
 
@@ -104,9 +104,9 @@ mod tests {
         explore(|| {
             let quota = Quota::default();
             take(&quota, at(0));
-            assert_eq!([at(99), at(100)].map(|now| quota.take_quickly(200, now)), [true, false]);
+            assert_eq!([at(99), at(100)].map(|now| quota.try_take(200, now)), [true, false]);
             quota.with(|ledger| ledger.join(Plans::new(&options(200)).base, 1, at(1), at(0)));
-            assert!(!quota.take_quickly(200, at(0)));
+            assert!(!quota.try_take(200, at(0)));
         });
     }
 

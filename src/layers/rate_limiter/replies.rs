@@ -21,7 +21,7 @@ const OF_COST: [[&str; 2]; 2] = [
     ["anthropic-ratelimit-tokens-remaining", "anthropic-ratelimit-tokens-reset"],
 ];
 
-/// A reset from this number on is a time since 1970 in seconds, and from that one in milliseconds.
+/// A reset of at least the first number is Unix seconds, and of the second, Unix milliseconds.
 const EPOCH_SECONDS: f64 = 1e9;
 const EPOCH_MILLIS: f64 = 1e12;
 

@@ -5,17 +5,17 @@ use std::time::Duration;
 use super::ledger::Demand;
 use crate::util::time::Moment;
 
-/// All that a key has sent, up to and with some call. It also says which call came later.
+/// A key's running totals up to and including some call. They also put calls in order.
 pub type Sent = Demand;
 
-/// So much more may be sent within this time.
+/// The server allows `left` more calls, or that much more cost, until `reset` has passed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Remainder {
     pub left: u64,
     pub reset: Duration,
 }
 
-/// What one reply says.
+/// What one response says of the quota. `hold` is the `Retry-After` of a 429.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reply {
     pub hold: Option<Duration>,
@@ -24,14 +24,14 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// For how long it allows nothing.
+    /// Returns for how long the server allows no call at all.
     pub fn pause(&self) -> Option<Duration> {
         let spent = [self.calls, self.cost].into_iter().flatten().filter(|it| it.left == 0);
         spent.map(|it| it.reset).chain(self.hold).max()
     }
 }
 
-/// Until then, no more than this may have been sent in all.
+/// The key's running total must not pass `total` before `until`.
 #[derive(Clone, Copy, Default)]
 struct Ceiling {
     total: u64,
@@ -77,13 +77,13 @@ impl ServerLimits {
         now < self.hold_until.max(self.calls.until).max(self.cost.until)
     }
 
-    /// Takes in the reply to the call that brought the total to `sent`, unless a later call's has
-    /// come first. A remainder does not know of the calls that were sent since.
+    /// Records the reply to the call that brought the totals to `sent`. Calls sent since then count
+    /// against its remainder. Returns false, and ignores it, if a later call has reported one.
     pub fn record(&mut self, reply: Reply, sent: Sent, longest: Duration, now: Moment) -> bool {
         if sent.calls < self.newest {
             return false;
         }
-        // Another thread may have read the clock just before we did, so `now` is no harmless hold.
+        // A hold until `now` would stop a thread that read the clock just before this one.
         let after = |wait: Duration| {
             if wait.is_zero() { Moment::default() } else { now + wait.min(longest) }
         };

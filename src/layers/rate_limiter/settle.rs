@@ -16,7 +16,8 @@ use crate::telemetry::event;
 use crate::util::time::Moment;
 
 impl RateLimiter {
-    /// Lets an estimate be settled from now on.
+    /// Records the admission. If the cost is an estimate, `Cost::settle` can correct it from now
+    /// on.
     pub(super) fn admit(&self, admission: &mut Admission, receipt: Receipt) {
         admission.sent = receipt.sent;
         let Some(cost) = admission.charge.cost.as_ref().filter(|cost| cost.is_estimate()) else {
@@ -77,7 +78,8 @@ impl RateLimiter {
         }
     }
 
-    /// The time in the limiter's queue is not the dependency's.
+    /// Cancels a call, and returns the reason for the inner steps. The dependency is not blamed for
+    /// the time that the call waited here.
     pub(super) fn abandon<Set: Has<RateLimiter>>(
         &self,
         mut admission: Admission,
@@ -86,7 +88,7 @@ impl RateLimiter {
     ) -> Cancel {
         let (limits, cost, now) =
             (self.plans.of(admission.charge.plan), admission.cost(), call.now());
-        // A timeout's answer has the headers too.
+        // The response to a timeout carries the quota headers too.
         call.add_response_headers(None, admission.headers.take());
         match admission.stage {
             Stage::Admitted => return why.after_waiting(admission.waited),
@@ -102,7 +104,8 @@ impl RateLimiter {
     }
 }
 
-/// A verdict of the user's own says so by being neutral.
+/// Returns whether a fault means "too many requests". A user's classifier, which has no status,
+/// says so with a neutral verdict.
 fn says_too_many(verdict: &Verdict) -> bool {
     match (verdict.status, verdict.grpc) {
         _ if verdict.nested.is_some() => false,

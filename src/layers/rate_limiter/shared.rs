@@ -15,14 +15,14 @@ use crate::store::{
 };
 use crate::util::time::Moment;
 
-/// What a caller is told to wait who is denied because the store is away.
+/// The `retry_after` of a call that is denied because the store cannot be reached.
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
-/// For how long a refusal is believed that a settlement on another node could have undone.
+/// For how long a rejection by cost is cached. Another node may settle a cost and free quota.
 const COST_REJECTION_TTL: Duration = Duration::from_secs(1);
 
 pub enum StoreCall {
-    /// A plain limiter asks as every release does.
+    /// A plain limiter uses the store's first format, which nodes of every release share.
     Permit(Answer<Permit>),
     Ledger(Answer<StoreReply>),
 }
@@ -40,7 +40,7 @@ impl StoreCall {
     }
 }
 
-/// The store's last refusal. Calls that would get the same need not ask.
+/// The store's last rejection. Calls that would get the same one skip the round trip.
 pub struct CachedRejection {
     limits: Arc<[Limit]>,
     cost: u32,
@@ -60,15 +60,14 @@ impl CachedRejection {
         let is_cost = limits.get(self.reply.tightest).is_some_and(|limit| limit.is_cost);
         let still_holds =
             !is_cost || (cost >= self.cost && now < self.received_at + COST_REJECTION_TTL);
-        (Arc::ptr_eq(limits, &self.limits)
-            && still_holds
-            && latest < self.received_at + self.reply.wait)
-            .then(|| {
-                let (mut reply, passed) = (self.reply.clone(), now.since(self.received_at));
-                reply.wait = reply.wait.saturating_sub(passed);
-                reply.balances.iter_mut().for_each(|it| it.reset = it.reset.saturating_sub(passed));
-                reply
-            })
+        let is_too_late = latest < self.received_at + self.reply.wait;
+        if !(Arc::ptr_eq(limits, &self.limits) && still_holds && is_too_late) {
+            return None;
+        }
+        let (mut reply, passed) = (self.reply.clone(), now.since(self.received_at));
+        reply.wait = reply.wait.saturating_sub(passed);
+        reply.balances.iter_mut().for_each(|it| it.reset = it.reset.saturating_sub(passed));
+        Some(reply)
     }
 }
 
@@ -91,7 +90,7 @@ impl Booking {
 }
 
 impl RateLimiter {
-    /// `max_keys` also bounds what this node adds to the store.
+    /// Returns the key's name in the store. Keys past `max_keys` share a few overflow names.
     pub(super) fn name_in_store<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> String {
         let (policy, eviction) = (call.rules().identity.name(), &QuotaEviction(self, call.now()));
         let name = call.holder(&self.options.per).key(policy);
@@ -111,11 +110,11 @@ impl RateLimiter {
     ) -> Result<Stage, Rejection> {
         let (limits, cost, latest) =
             (self.plans.of(admission.charge.plan), admission.cost(), admission.latest);
-        let known = self.quotas.get(&admission.entry).with(|ledger| {
-            let known = ledger.extras.as_ref()?.cached_rejection.as_ref()?;
-            known.repeat(limits, cost, latest, now).filter(|_| known.outages == fleet.outages())
+        let cached = self.quotas.get(&admission.entry).with(|ledger| {
+            let cached = ledger.extras.as_ref()?.cached_rejection.as_ref()?;
+            cached.repeat(limits, cost, latest, now).filter(|_| cached.outages == fleet.outages())
         });
-        if let Some(reply) = known {
+        if let Some(reply) = cached {
             return self.refuse(admission, reply);
         }
         let (name, max_wait) = (admission.name.clone().unwrap_or_default(), latest.since(now));
@@ -156,25 +155,22 @@ impl RateLimiter {
             };
         };
         if !reply.is_granted {
-            let known = CachedRejection {
+            let cached = CachedRejection {
                 limits: limits.clone(),
                 cost,
                 received_at: now,
                 outages: self.fleet.as_ref().map_or(0, Fleet::outages),
                 reply: reply.clone(),
             };
-            // Keys without room share one entry here, and another in the store.
+            // Overflow keys are grouped differently here and in the store, so nothing is cached.
             if !admission.name.as_ref().is_some_and(|name| name.contains(":overflow:")) {
-                quota.with(|ledger| ledger.extras().cached_rejection = Some(Box::new(known)));
+                quota.with(|ledger| ledger.extras().cached_rejection = Some(Box::new(cached)));
             }
             return self.refuse(admission, reply);
         }
         let at = now + reply.wait;
-        // Should the store go, this node knows what it has spent.
-        let receipt = quota.with(|ledger| {
-            let fits = ledger.fit_behind_queue(limits, cost, now).at <= at;
-            fits.then(|| ledger.take(limits, cost, at))
-        });
+        // The local ledger counts the permit too, in case the store becomes unreachable.
+        let receipt = quota.with(|ledger| ledger.try_take(limits, cost, at, now));
         if self.options.needs_a_ledger() {
             let booking = |(fleet, name)| Booking { fleet, name, at: reply.at };
             admission.booking = self.fleet.clone().zip(admission.name.clone()).map(booking);
@@ -183,7 +179,8 @@ impl RateLimiter {
         Ok(Stage::Booked(if self.options.dry_run { now } else { at }, receipt.unwrap_or_default()))
     }
 
-    /// If this node has heard of a hold since the booking, the call books anew when that is over.
+    /// Waits for a booked permit. If the server has since asked for a longer pause, the call gives
+    /// the permit back, and books another when the pause is over.
     pub(super) fn poll_booked<Set: Stack>(
         &self,
         at: Moment,
@@ -222,10 +219,8 @@ impl RateLimiter {
 
     pub(super) fn hold_in_store(&self, admission: &Admission, pause: Duration) {
         if let (Some(fleet), Some(name)) = (&self.fleet, &admission.name) {
-            fleet.update_ledger(
-                name.clone(),
-                StoreRequest { limits: self.plans.base.clone(), action: Action::Hold(pause) },
-            );
+            let (limits, action) = (self.plans.base.clone(), Action::Hold(pause));
+            fleet.update_ledger(name.clone(), StoreRequest { limits, action });
         }
     }
 }

@@ -8,13 +8,13 @@ use crate::errors::outcome::Outcome;
 pub type CallLimiterStep<Inner> = LimiterStep<false, Inner>;
 pub type AttemptLimiterStep<Inner> = LimiterStep<true, Inner>;
 
-/// A policy has this step twice. `counts` says which of the two takes permits, and the one
-/// around each attempt follows the server.
+/// A policy has this step twice: around the call, and around each attempt. `counts` says which of
+/// the two takes permits. The one around each attempt reads the server's rate limit headers.
 #[derive(Default)]
 pub struct LimiterStep<const PER_ATTEMPT: bool, Inner> {
     inner: Inner,
     is_admitted: bool,
-    /// Set for a call that has to wait, or that has something left to do as it ends.
+    /// This is set only for a call that has to wait, or that has something to settle when it ends.
     admission: Option<Box<Admission>>,
 }
 
@@ -47,12 +47,11 @@ impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { is_admitted, admission, inner, .. } = self;
-        *is_admitted = false;
-        let why = match (call.strategy(), admission.take()) {
+        self.is_admitted = false;
+        let why = match (call.strategy(), self.admission.take()) {
             (Some(limiter), Some(admission)) => limiter.abandon(*admission, why, call),
             _ => why,
         };
-        inner.cancel(call, why)
+        self.inner.cancel(call, why)
     }
 }

@@ -9,7 +9,7 @@ use crate::util::time::Moment;
 /// Up to this limit, every call has its own time.
 const EXACT_UP_TO: u32 = 128;
 
-/// Above it, the calls of one such part of the window count as made at that part's end.
+/// Above that limit, the window has this many parts, and a call counts as made at its part's end.
 const PARTS: u32 = 64;
 
 /// What counts as taken at one time.
@@ -21,7 +21,7 @@ struct Batch {
 
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    /// Oldest first.
+    /// The oldest batch comes first.
     batches: VecDeque<Batch>,
     taken: u64,
 }
@@ -31,8 +31,8 @@ fn grain(limit: &Limit) -> Duration {
 }
 
 impl Window {
-    /// When `amount` fits: `now`, or later. One above the limit is that of a queue, which takes
-    /// several windows.
+    /// Returns when `amount` fits, which is `now` or later. The demand of a whole queue may exceed
+    /// the limit, and then takes several windows.
     #[inline]
     pub fn fits_at(&mut self, limit: &Limit, amount: u64, now: Moment) -> Moment {
         while let Some(oldest) = self.batches.front()
@@ -77,10 +77,12 @@ impl Window {
         }
     }
 
-    /// Returns some of what was taken `at`, unless that has come free anyway.
+    /// Gives back some of what was taken `at`, unless that has come free anyway.
     pub fn give_back(&mut self, limit: &Limit, amount: u64, at: Moment, now: Moment) {
         let index = self.batches.partition_point(|batch| batch.taken_at < at);
-        if let Some(batch) = self.batches.get_mut(index).filter(|_| now < at + limit.window) {
+        if let Some(batch) = self.batches.get_mut(index)
+            && now < at + limit.window
+        {
             let amount = amount.min(batch.amount);
             batch.amount -= amount;
             self.taken -= amount;
@@ -95,7 +97,7 @@ impl Window {
         self.taken
     }
 
-    /// Until when further calls would join the newest batch.
+    /// Returns the moment until which further calls join the newest batch.
     pub fn batch_ends(&self) -> Moment {
         self.batches.back().map_or(Moment::default(), |last| last.taken_at)
     }
