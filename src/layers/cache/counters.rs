@@ -30,7 +30,7 @@ pub struct CacheStatus {
     pub hits: u64,
     /// Calls that went to the dependency, if only to revalidate.
     pub misses: u64,
-    /// Calls that got the result of another's fetch.
+    /// Calls that got the result of another call's fetch.
     pub coalesced: u64,
     /// Calls that a stale entry answered.
     pub stale: u64,

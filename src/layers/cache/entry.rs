@@ -25,7 +25,6 @@ pub enum Content {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Freshness {
     pub lifetime: Option<Duration>,
-    /// The response's `Age` header.
     pub age: Duration,
     pub stale_if_error: Option<Duration>,
     pub stale_while_revalidate: Option<Duration>,

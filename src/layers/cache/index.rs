@@ -40,7 +40,6 @@ impl Index {
         index
     }
 
-    /// Returns the policy's index, if it has one.
     pub fn find(slot: &CacheSlot) -> Option<Arc<Self>> {
         let cached = slot.index.lock();
         let index = cached.as_ref().and_then(upgrade);

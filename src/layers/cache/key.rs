@@ -15,7 +15,7 @@ use super::http::resource;
 use crate::engine::caching::{CacheRequest, HttpCacheRequest, Recipient, Url};
 use crate::engine::{Stack, StepContext, Unidentified};
 use crate::options::{HttpOptions, Network, Per};
-use crate::protocol::http::states_terms;
+use crate::protocol::http::is_propagated;
 use crate::telemetry::Warning;
 
 /// The first byte of a key, or of a resource's name.
@@ -26,7 +26,6 @@ pub enum Kind {
     Reservation,
 }
 
-/// The settings that decide what goes into a key.
 #[derive(PartialEq)]
 pub struct KeyRules {
     per: Option<Per>,
@@ -53,7 +52,7 @@ impl KeyRules {
         }
         request::is_tracing_id(name)
             || self.ignored.contains(name)
-            || (self.propagates && states_terms(name))
+            || (self.propagates && is_propagated(name))
             // These choose between a 304 and the whole answer.
             || name == IF_NONE_MATCH
             || name == IF_MODIFIED_SINCE
@@ -218,7 +217,6 @@ fn write_request(
     Some(directives)
 }
 
-/// The name of the resource that a call reads.
 pub fn name_of(request: &CacheRequest<'_>) -> Vec<u8> {
     match request {
         CacheRequest::Http(request) => resource::name_of(request),

@@ -116,8 +116,7 @@ impl Strategy for Cache {
 
     fn build(options: &CacheOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let key_rules = KeyRules::new(options, &rules.http);
-        // Entries survive a reload only under the same key rules, or an old key could match another
-        // request.
+        // Under other key rules, an old entry's key could match another request.
         let alike = previous.filter(|previous| previous.key_rules == key_rules);
         // Nobody should wait for a fetch without the timeout that a reload has brought.
         let flights = alike.filter(|previous| previous.time_limit == rules.time_limit);

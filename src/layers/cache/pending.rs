@@ -165,8 +165,7 @@ impl Read {
             }
             Some(FetchResult::Refused(refusal)) => call.refuse(refusal),
             Some(FetchResult::Failed(shared)) => {
-                // The leader's attempts count as this call's, so that an outer policy does not
-                // retry.
+                // The leader's attempts count as this call's, so its caller does not retry.
                 (call.history.attempts, call.history.never_ran) =
                     (shared.attempts, shared.attempts);
                 let mut outcome =

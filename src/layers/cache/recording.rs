@@ -34,13 +34,11 @@ pub struct Recording {
     pub fetch: Fetch,
     /// The entry, which has no body yet.
     pub entry: CacheEntry,
-    /// The body's announced length.
     pub length: Option<u64>,
     /// When to release the waiters if the body is still incomplete.
     pub stalled_at: Moment,
 }
 
-/// What the task and the caller share.
 #[derive(Default)]
 struct Shared {
     buffer: Vec<u8>,

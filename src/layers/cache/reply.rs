@@ -22,7 +22,6 @@ pub enum Source {
     InPlaceOf(StaleReason, u64),
 }
 
-/// Why a stale entry is served.
 #[derive(Clone, Copy)]
 pub enum StaleReason {
     Fetching,

@@ -19,7 +19,7 @@ pub struct CacheStep<Inner> {
 
 impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { pending, inner, .. } = self;
+        let Self { pending, inner } = self;
         if let Some(caches) = call.request.take_route_caches() {
             *pending = begin_routed_write(&caches, call);
         }
@@ -102,7 +102,7 @@ impl<Inner> CacheStep<Inner> {
     where
         Inner: Step<Set>,
     {
-        let Self { pending, inner, .. } = self;
+        let Self { pending, inner } = self;
         let Some(cache) = call.strategy::<Cache>() else {
             if let Poll::Ready(outcome) = &polled
                 && let Some(PendingLookup::Write(write)) = pending.take().map(|pending| *pending)

@@ -22,7 +22,7 @@ mod view;
 pub use body::ResponseBody;
 pub use call::HttpCall;
 pub use message::{HttpRequest, HttpResponse};
-pub use propagate::states_terms;
+pub use propagate::is_propagated;
 
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::as_response;

@@ -17,8 +17,8 @@ const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
 pub const DEADLINES: [HeaderName; 2] = [TIMEOUT, ENVOYS_TIMEOUT];
 
-/// Whether a header states the terms of one call, and so differs between calls that ask the same.
-pub fn states_terms(name: &HeaderName) -> bool {
+/// Returns whether a header carries a deadline or a priority, which cache keys leave out.
+pub fn is_propagated(name: &HeaderName) -> bool {
     DEADLINES.contains(name) || *name == PRIORITY
 }
 
@@ -60,7 +60,7 @@ pub fn forbid_retries(headers: &mut HeaderMap) {
     put(SHOULD_RETRY, HeaderValue::from_static("false"), headers);
 }
 
-/// A map that is full goes without.
+/// Inserts a header, unless the map is full.
 fn put(name: HeaderName, value: HeaderValue, headers: &mut HeaderMap) {
     _ = headers.try_insert(name, value);
 }

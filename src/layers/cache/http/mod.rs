@@ -24,7 +24,7 @@ fn names_event_stream(headers: &HeaderMap, name: impl AsHeaderName) -> bool {
     })
 }
 
-/// A header that may be there at most once, and that does not follow its grammar.
+/// The error for a header that is repeated where it may not be, or breaks its grammar.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 

@@ -123,7 +123,6 @@ impl Stored {
     }
 }
 
-/// Turns a response into a 304.
 pub fn make_not_modified(response: &mut Response<Bytes>) {
     const KEPT: [HeaderName; 9] = [
         AGE,
