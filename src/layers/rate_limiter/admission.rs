@@ -1,5 +1,6 @@
 //! The state machine that takes one call from asking for a permit to holding one.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::engine::keyed::Entry;
 use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::{Charge, Cost};
-use crate::store::Remaining;
+use crate::store::{Limit, Remaining};
 use crate::telemetry::{Metric, Warning, event};
 use crate::util::time::Moment;
 
@@ -39,7 +40,6 @@ pub struct Admission {
 }
 
 pub enum Stage {
-    /// The call has not asked for a permit yet.
     New,
     AwaitingStore(StoreCall),
     /// The call is in the local queue. The `Fit` is the turn that it expected when it joined.
@@ -54,7 +54,13 @@ pub enum Stage {
 /// The index of the limit that rejects a call, and the wait that the caller is told.
 pub type Rejection = (usize, Duration);
 
+pub type Transition = Result<Stage, Rejection>;
+
 impl Admission {
+    pub fn limits<'a>(&self, limiter: &'a RateLimiter) -> &'a Arc<[Limit]> {
+        limiter.plans.of(self.charge.plan)
+    }
+
     pub fn cost(&self) -> u32 {
         amount(&self.charge)
     }
@@ -118,10 +124,10 @@ impl RateLimiter {
         let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let latest =
             (now + self.options.max_wait).min(Moment::from_bits(deadline.bits() - 1)).max(now);
-        let (entry, mut stage) = entry.map_or_else(
-            |refusal| (Entry::Whole, Stage::Keyless(refusal)),
-            |entry| (entry, Stage::New),
-        );
+        let (entry, mut stage) = match entry {
+            Ok(entry) => (entry, Stage::New),
+            Err(refusal) => (Entry::Whole, Stage::Keyless(refusal)),
+        };
         let mut sent = Sent::default();
         if !role.takes_permit {
             sent = self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent());
@@ -196,8 +202,7 @@ impl RateLimiter {
                 Stage::New => self.ask(admission, now),
                 Stage::AwaitingStore(asked) => {
                     let reply = ready!(asked.poll(cx));
-                    // The store's wait starts with its answer, which may be later than the time
-                    // that this poll last read.
+                    // The store's wait starts with its reply, so the clock is read again.
                     call.forget_time();
                     self.apply_store_reply(reply, admission, call)
                 }
@@ -211,13 +216,10 @@ impl RateLimiter {
             match next {
                 Ok(stage) => admission.stage = stage,
                 Err((index, retry_after)) => {
-                    let limits = self.plans.of(admission.charge.plan);
-                    let limit = limits.get(index).unwrap_or(&limits[0]);
-                    return Poll::Ready(Err(Refusal::RateLimit {
-                        limit: limit.most,
-                        window: limit.window,
-                        retry_after,
-                    }));
+                    let limits = admission.limits(self);
+                    let &Limit { most: limit, window, .. } =
+                        limits.get(index).unwrap_or(&limits[0]);
+                    return Poll::Ready(Err(Refusal::RateLimit { limit, window, retry_after }));
                 }
             }
         }
@@ -229,8 +231,8 @@ impl RateLimiter {
         limits.iter().position(|limit| limit.is_cost && amount(charge) > limit.most)
     }
 
-    fn ask(&self, admission: &mut Admission, now: Moment) -> Result<Stage, Rejection> {
-        let limits = self.plans.of(admission.charge.plan);
+    fn ask(&self, admission: &mut Admission, now: Moment) -> Transition {
+        let limits = admission.limits(self);
         if let Some(index) = self.limit_below_cost(&admission.charge) {
             let rejection = (index, limits[index].window);
             // With a store, this node does not know the remaining quota, so it writes no headers.
@@ -251,7 +253,7 @@ impl RateLimiter {
         balances: Vec<Remaining>,
         rejection: Option<Rejection>,
     ) {
-        let limits = self.plans.of(admission.charge.plan);
+        let limits = admission.limits(self);
         admission.headers =
             self.options.headers.map(|style| headers::write(style, limits, balances, rejection));
     }

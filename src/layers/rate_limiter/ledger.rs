@@ -27,7 +27,6 @@ pub struct Extras {
     pub cached_rejection: Option<Box<CachedRejection>>,
 }
 
-/// A number of calls, and their total cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demand {
     pub calls: u64,

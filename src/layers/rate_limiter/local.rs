@@ -3,21 +3,15 @@
 use std::task::{Context, Poll, ready};
 
 use super::RateLimiter;
-use super::admission::{Admission, Rejection, Stage};
+use super::admission::{Admission, Rejection, Stage, Transition};
 use super::ledger::{Fit, Receipt};
 use super::queue::{Ticket, Turn};
 use crate::engine::{Stack, StepContext};
 use crate::util::time::Moment;
 
 impl RateLimiter {
-    pub(super) fn ask_ledger(
-        &self,
-        admission: &mut Admission,
-        now: Moment,
-    ) -> Result<Stage, Rejection> {
-        let (plan, cost, latest) =
-            (admission.charge.plan, admission.cost(), admission.latest.max(now));
-        let limits = self.plans.of(plan);
+    pub(super) fn ask_ledger(&self, admission: &mut Admission, now: Moment) -> Transition {
+        let (limits, cost) = (admission.limits(self), admission.cost());
         let mut receipt = None;
         let (fit, ticket) = self.quotas.get(&admission.entry).with(|ledger| {
             if self.options.follow_server {
@@ -26,7 +20,7 @@ impl RateLimiter {
             }
             ledger.serve(now);
             let fit = ledger.fit_behind_queue(limits, cost, now);
-            if fit.at > latest {
+            if fit.at > admission.latest.max(now) {
                 return (fit, None);
             }
             if fit.at > now && !self.options.dry_run {
@@ -49,10 +43,9 @@ impl RateLimiter {
         admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
-    ) -> Poll<Result<Stage, Rejection>> {
+    ) -> Poll<Transition> {
         let (now, latest, cost) = (call.now(), admission.latest, admission.cost());
-        let (quota, limits) =
-            (self.quotas.get(&admission.entry), self.plans.of(admission.charge.plan));
+        let (quota, limits) = (self.quotas.get(&admission.entry), admission.limits(self));
         let look_again = match quota.with(|ledger| ledger.turn(ticket, cx.waker(), now)) {
             Turn::Now(receipt) => {
                 return Poll::Ready(Ok(self.admit_locally(admission, receipt, now)));
@@ -94,7 +87,7 @@ impl RateLimiter {
         now: Moment,
     ) {
         if self.options.headers.is_some() {
-            let limits = self.plans.of(admission.charge.plan);
+            let limits = admission.limits(self);
             let balances =
                 self.quotas.get(&admission.entry).with(|ledger| ledger.balances(limits, now));
             self.write_headers(admission, balances, rejection);

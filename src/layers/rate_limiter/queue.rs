@@ -26,7 +26,6 @@ pub struct Queue {
     /// The calls that have been admitted, and have not been polled since.
     served: BTreeMap<Ticket, Receipt>,
     issued: Ticket,
-    /// The total cost of the waiting calls.
     cost: u64,
     /// When the first in line is due, as last worked out.
     due: Moment,

@@ -79,7 +79,6 @@ mod tests {
         }
     }
 
-    /// Takes a permit as the step does.
     fn take(quota: &Quota, now: Moment) -> bool {
         quota.try_take(200, now)
             || quota.with(|ledger| take_from(ledger, &options(200), now)).is_ok()

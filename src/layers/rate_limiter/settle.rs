@@ -16,15 +16,14 @@ use crate::telemetry::event;
 use crate::util::time::Moment;
 
 impl RateLimiter {
-    /// Records the admission. If the cost is an estimate, `Cost::settle` can correct it from now
-    /// on.
+    /// Records the admission, and lets `Cost::settle` correct an estimated cost from now on.
     pub(super) fn admit(&self, admission: &mut Admission, receipt: Receipt) {
         admission.sent = receipt.sent;
         let Some(cost) = admission.charge.cost.as_ref().filter(|cost| cost.is_estimate()) else {
             return;
         };
         let (quotas, entry) = (self.quotas.clone(), admission.entry.clone());
-        let limits = self.plans.of(admission.charge.plan).clone();
+        let limits = admission.limits(self).clone();
         let (estimate, booking) = (cost.amount, admission.booking.clone());
         cost.on_settle(Arc::as_ptr(&self.quotas).addr(), move |actual| {
             let (change, now) = ((0, i64::from(actual) - i64::from(estimate)), Moment::now());
@@ -86,16 +85,15 @@ impl RateLimiter {
         why: Cancel,
         call: &mut StepContext<'_, Set>,
     ) -> Cancel {
-        let (limits, cost, now) =
-            (self.plans.of(admission.charge.plan), admission.cost(), call.now());
+        let (limits, cost, now) = (admission.limits(self), admission.cost(), call.now());
         // The response to a timeout carries the quota headers too.
         call.add_response_headers(None, admission.headers.take());
+        let quota = self.quotas.get(&admission.entry);
         match admission.stage {
             Stage::Admitted => return why.after_waiting(admission.waited),
-            Stage::Queued(ticket, _) => self
-                .quotas
-                .get(&admission.entry)
-                .with(|ledger| ledger.leave(ticket, limits, cost, now)),
+            Stage::Queued(ticket, _) => {
+                quota.with(|ledger| ledger.leave(ticket, limits, cost, now))
+            }
             Stage::Booked(..) => self.cancel_booking(&admission),
             Stage::New | Stage::AwaitingStore(_) | Stage::Keyless(_) => {}
         }

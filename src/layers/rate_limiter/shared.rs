@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::admission::{Admission, Rejection, Stage};
+use super::admission::{Admission, Stage, Transition};
 use super::ledger::Receipt;
 use super::{QuotaEviction, RateLimiter};
 use crate::engine::keyed::OVERFLOW;
@@ -107,9 +107,8 @@ impl RateLimiter {
         fleet: &Fleet,
         admission: &mut Admission,
         now: Moment,
-    ) -> Result<Stage, Rejection> {
-        let (limits, cost, latest) =
-            (self.plans.of(admission.charge.plan), admission.cost(), admission.latest);
+    ) -> Transition {
+        let (limits, cost, latest) = (admission.limits(self), admission.cost(), admission.latest);
         let cached = self.quotas.get(&admission.entry).with(|ledger| {
             let cached = ledger.extras.as_ref()?.cached_rejection.as_ref()?;
             cached.repeat(limits, cost, latest, now).filter(|_| cached.outages == fleet.outages())
@@ -118,20 +117,17 @@ impl RateLimiter {
             return self.refuse(admission, reply);
         }
         let (name, max_wait) = (admission.name.clone().unwrap_or_default(), latest.since(now));
-        Ok(Stage::AwaitingStore(if self.options.needs_a_ledger() {
-            let action = Action::Take { cost, max_wait };
-            StoreCall::Ledger(
-                fleet.update_ledger(name, StoreRequest { limits: limits.clone(), action }),
-            )
-        } else {
-            let Limit { most: max_requests, window, burst, .. } = limits[0];
-            StoreCall::Permit(
-                fleet.take_permit(name, store::Quota { max_requests, window, burst, max_wait }),
-            )
-        }))
+        if self.options.needs_a_ledger() {
+            let (limits, action) = (limits.clone(), Action::Take { cost, max_wait });
+            let reply = fleet.update_ledger(name, StoreRequest { limits, action });
+            return Ok(Stage::AwaitingStore(StoreCall::Ledger(reply)));
+        }
+        let Limit { most: max_requests, window, burst, .. } = limits[0];
+        let reply = fleet.take_permit(name, store::Quota { max_requests, window, burst, max_wait });
+        Ok(Stage::AwaitingStore(StoreCall::Permit(reply)))
     }
 
-    fn refuse(&self, admission: &mut Admission, reply: StoreReply) -> Result<Stage, Rejection> {
+    fn refuse(&self, admission: &mut Admission, reply: StoreReply) -> Transition {
         let rejection = (reply.tightest, reply.wait);
         self.write_headers(admission, reply.balances, Some(rejection));
         Err(rejection)
@@ -142,9 +138,8 @@ impl RateLimiter {
         reply: Option<StoreReply>,
         admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
-    ) -> Result<Stage, Rejection> {
-        let (now, limits, cost) =
-            (call.now(), self.plans.of(admission.charge.plan), admission.cost());
+    ) -> Transition {
+        let (now, limits, cost) = (call.now(), admission.limits(self), admission.cost());
         let quota = self.quotas.get(&admission.entry);
         let Some(reply) = reply else {
             call.reporter().store_failed();
@@ -188,13 +183,12 @@ impl RateLimiter {
         admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
-    ) -> Poll<Result<Stage, Rejection>> {
+    ) -> Poll<Transition> {
         let (quota, now) = (self.quotas.get(&admission.entry), call.now());
         let follows_server = self.options.follow_server && !self.options.dry_run;
-        let held_until = if follows_server {
-            quota.with(|ledger| ledger.extras().server.held_until())
-        } else {
-            at
+        let held_until = match follows_server {
+            true => quota.with(|ledger| ledger.extras().server.held_until()),
+            false => at,
         };
         let turn = at.max(held_until);
         let is_too_late =
@@ -213,7 +207,7 @@ impl RateLimiter {
 
     pub(super) fn cancel_booking(&self, admission: &Admission) {
         let Some(booking) = &admission.booking else { return };
-        booking.correct(self.plans.of(admission.charge.plan), (-1, -i64::from(admission.cost())));
+        booking.correct(admission.limits(self), (-1, -i64::from(admission.cost())));
         self.quotas.get(&admission.entry).with(|ledger| ledger.extras().cached_rejection = None);
     }
 

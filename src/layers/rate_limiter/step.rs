@@ -22,7 +22,7 @@ impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
     for LimiterStep<PER_ATTEMPT, Inner>
 {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { is_admitted, admission, inner, .. } = self;
+        let Self { is_admitted, admission, inner } = self;
         if let Some(limiter) = call.strategy()
             && let role = limiter.roles[usize::from(PER_ATTEMPT)]
             && (role.takes_permit || role.follows_server)
