@@ -35,7 +35,7 @@ impl RetryOptions {
         if !self.use_jitter {
             return wait;
         }
-        // The range is cut at the cap, not the draw: else the capped waits would all coincide.
+        // The cap applies to the range. Applied to the draw, it would make capped waits coincide.
         let (least, most) = (wait / 2, (wait + wait / 2).min(self.max_delay));
         (least + (most - least).mul_f64(draw)).min(most)
     }

@@ -10,7 +10,7 @@ use crate::options::DurationText;
 /// Waits never shrink, so past this many retries a bound on the rest is used.
 const ADDED_UP: u32 = 1_000;
 
-/// Draws for [`RetryOptions::backoff`].
+/// The least, the mean and the greatest `draw` for [`RetryOptions::backoff`].
 const SHORTEST: f64 = 0.0;
 const AVERAGE: f64 = 0.5;
 const LONGEST: f64 = 1.0;

@@ -45,7 +45,7 @@ super::builder::setter!(retry: RetryOptions, "retries");
 
 pub struct Retry {
     pub(crate) options: RetryOptions,
-    /// What holds after a conflict, if the `sql` table has a say.
+    /// The options for retries after a conflict, if the `sql` table overrides any.
     for_conflicts: Option<RetryOptions>,
     budget: Option<Budget>,
 }

@@ -1,4 +1,4 @@
-//! A call from its first fault on: whether it goes again, and the way to its next attempt.
+//! The state of a call after its first fault: whether it is retried, and the wait until then.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::{Context, Poll, ready};
@@ -28,11 +28,12 @@ pub struct Retrying {
     /// When the latest retry starts, or started.
     resume_at: Moment,
     /// Whether some attempt has failed by the dependency's own fault.
-    pub was_unwell: bool,
+    pub dependency_failed: bool,
     stage: Stage,
 }
 
-/// Until the retry starts, it keeps the failure to end with if something rules the retry out.
+/// Where a retry stands. Until it starts, each stage keeps the failure that the call ends with if
+/// the retry is ruled out.
 enum Stage {
     /// The user's `before_retry` runs. The failure still has its response.
     Preparing(Preparation, Box<Failure>),
@@ -48,7 +49,7 @@ impl Retrying {
             retries: 0,
             conflicts: 0,
             resume_at: Moment::default(),
-            was_unwell: false,
+            dependency_failed: false,
             stage: Stage::Attempting,
         })
     }
@@ -62,10 +63,10 @@ impl Retrying {
         self.stage = Stage::Attempting;
     }
 
-    /// Puts the retry back to waiting if another lane was told to wait or to stop before its
-    /// attempt began. If this answers true, the caller must cancel the inner steps.
+    /// Puts the retry back to waiting if the server told another lane to wait or to stop before
+    /// this attempt began. If this returns true, the caller must cancel the inner steps.
     #[inline(never)]
-    pub fn turns_back<Set: Has<Retry>>(&mut self, call: &mut StepContext<'_, Set>) -> bool {
+    pub fn returns_to_waiting<Set: Has<Retry>>(&mut self, call: &mut StepContext<'_, Set>) -> bool {
         let must = matches!(self.stage, Stage::Entering(_)) && call.now() < call.history.not_before;
         if must && let Stage::Entering(last) = std::mem::replace(&mut self.stage, Stage::Attempting)
         {
@@ -82,7 +83,7 @@ impl Retrying {
         self.retries.saturating_add(self.conflicts)
     }
 
-    /// Is ready once the retry may start, or with the outcome that ends the call without it.
+    /// Waits until the retry may start, or returns the outcome that ends the call without it.
     #[inline(never)]
     pub fn poll_wait<Set: Has<Retry>>(
         &mut self,
@@ -95,16 +96,16 @@ impl Retrying {
         let may_wait = call.may_wait(cx);
         let is_called_off = may_wait && !ready!(self.poll_prepare(call, cx));
         // A server's wait binds every lane, whichever of them it was given to.
-        let goes_on =
+        let may_retry =
             may_wait && !is_called_off && call.history.not_before < call.lane.deadline.at();
         self.resume_at = self.resume_at.max(call.history.not_before);
-        if goes_on && self.resume_at > call.now() {
+        if may_retry && self.resume_at > call.now() {
             ready!(call.poll_until(self.resume_at));
         }
         // A task that the failed attempt left behind may have written during the wait.
-        let goes_on = goes_on && !call.has_written() && !call.is_in_doubt();
+        let may_retry = may_retry && !call.has_written() && !call.is_in_doubt();
         Poll::Ready(match std::mem::replace(&mut self.stage, Stage::Attempting) {
-            Stage::Preparing(_, mut last) | Stage::Waiting(mut last) if !goes_on => {
+            Stage::Preparing(_, mut last) | Stage::Waiting(mut last) if !may_retry => {
                 call.refund();
                 if is_called_off {
                     last.verdict.resend = Resend::Never;
@@ -173,7 +174,7 @@ impl Retrying {
 }
 
 impl Retry {
-    /// Ends the call, or says when to go on.
+    /// Decides after a fault whether the call ends, or when it is retried.
     #[cold]
     #[inline(never)]
     pub(super) fn decide<Set: Has<Retry>>(
@@ -195,7 +196,7 @@ impl Retry {
         if has_more && let Some(refusal) = failure.circuit_open {
             return Break(call.refuse(refusal));
         }
-        // A backoff spares the endpoint that failed, and another has no need of it.
+        // A backoff spares the endpoint that failed, so a retry at another endpoint needs none.
         let wait = if failure.has_alternative {
             Duration::ZERO
         } else {
@@ -216,11 +217,12 @@ impl Retry {
         }
         *count += 1;
         retrying.resume_at = at;
-        retrying.was_unwell |= failure.verdict.health == Health::Bad && !failure.has_alternative;
+        retrying.dependency_failed |=
+            failure.verdict.health == Health::Bad && !failure.has_alternative;
         match call.rules().code.get::<Prepare>() {
             Some(prepare) => {
                 let next = Retrying::next_attempt(&failure, call);
-                // A POST for a new token is no part of any attempt that may be repeated.
+                // A write in `before_retry`, as for a token, must not rule out the retry.
                 let inherited = call.inherited(call.history.attempts);
                 let inherited = Inherited { effect: Effect::Idempotent, ..inherited };
                 let preparation = Box::pin(Nesting::between_attempts(inherited, prepare(next)));

@@ -9,16 +9,15 @@ use crate::errors::outcome::Outcome;
 #[derive(Default)]
 pub struct RetryStep<Inner> {
     inner: Inner,
-    /// Set from the first retry on.
     retrying: Option<Box<Retrying>>,
 }
 
 impl<Set: Has<Retry>, Inner: Step<Set>> Step<Set> for RetryStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { retrying, inner, .. } = self;
+        let Self { retrying, inner } = self;
         let outcome = loop {
             if let Some(retrying) = retrying {
-                if retrying.turns_back(call) {
+                if retrying.returns_to_waiting(call) {
                     inner.cancel(call, Cancel::Neutral);
                 }
                 if let Break(outcome) = ready!(retrying.poll_wait(call, cx)) {
@@ -56,7 +55,7 @@ impl<Set: Has<Retry>, Inner: Step<Set>> Step<Set> for RetryStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { retrying, inner, .. } = self;
+        let Self { retrying, inner } = self;
         let Some(retrying) = retrying.take() else { return inner.cancel(call, why) };
         if retrying.is_waiting() {
             call.refund();
@@ -65,6 +64,6 @@ impl<Set: Has<Retry>, Inner: Step<Set>> Step<Set> for RetryStep<Inner> {
         // the dependency's earlier faults took that time.
         let had = retrying.running_for(call.now());
         let of_attempt = inner.cancel(call, why.after_running(had));
-        if retrying.was_unwell { why } else { of_attempt }
+        if retrying.dependency_failed { why } else { of_attempt }
     }
 }
