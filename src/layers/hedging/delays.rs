@@ -1,4 +1,4 @@
-//! When to hedge, going by what an operation's attempts have lately taken.
+//! Learns the hedging delay from the latencies of an operation's recent attempts.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use crate::engine::{Stack, StepContext};
 use crate::options::Per;
 use crate::util::time::{Latencies, nanos};
 
-/// Operations past this many keep to `delay`.
+/// Operations past this many use the fixed `delay`.
 const MOST_OPERATIONS: u32 = 1_024;
 
 /// The quantile moves little once there are this many samples, and is then worked out less often.
@@ -36,19 +36,19 @@ struct Learned {
 #[derive(Default)]
 pub struct Samples {
     learned: Mutex<Learned>,
-    /// Their quantile in nanoseconds, for reading without the lock. 0 while there are too few.
+    /// The samples' quantile in nanoseconds, or 0 if there are too few. Reading it takes no lock.
     delay: AtomicU64,
 }
 
-/// So many that two lie above the quantile.
-fn enough(quantile: f64) -> u32 {
+/// Returns how many samples are needed for two to lie above the quantile, and at least 20.
+fn min_samples(quantile: f64) -> u32 {
     ((2.0 / (1.0 - quantile)).round() as u32).max(20)
 }
 
 impl Samples {
     fn update(&self, latencies: &Latencies, quantile: f64) {
         let learned =
-            latencies.quantile(quantile).filter(|_| latencies.total() >= enough(quantile));
+            latencies.quantile(quantile).filter(|_| latencies.total() >= min_samples(quantile));
         self.delay.store(learned.map_or(0, nanos), Relaxed);
     }
 
@@ -67,15 +67,15 @@ impl Hedging {
         }
     }
 
-    /// Takes note of a call's first attempt. One that lost counts with the time that it had: to
-    /// leave the slow ones out would pull the quantile down, and then ever more would be hedged.
+    /// Records the latency of a call's first attempt. One that lost counts with the time that it
+    /// had: leaving slow ones out would pull the quantile down, and ever more would be hedged.
     pub fn learn<Set: Stack>(&self, call: &StepContext<'_, Set>) {
         let (Some(took), true) = (call.took, self.applies(call)) else { return };
         self.with_samples(call, |samples, quantile| {
             let Learned { latencies, saved } = &mut *samples.learned.lock();
             *saved = (*saved + ALLOWANCE * (1.0 - quantile)).min(MOST_SAVED - FIRST_HEDGES);
             latencies.record(took);
-            if latencies.total() >= 32 * enough(quantile) {
+            if latencies.total() >= 32 * min_samples(quantile) {
                 latencies.fade();
             }
             if latencies.total() < STEADY_FROM || latencies.total() % 16 == 0 {
@@ -113,7 +113,8 @@ impl Eviction<Samples> for Hedging {
     }
 
     fn is_idle(&self, samples: &Samples) -> bool {
-        samples.learned.lock().latencies.total() < enough(self.options.quantile.unwrap_or_default())
+        samples.learned.lock().latencies.total()
+            < min_samples(self.options.quantile.unwrap_or_default())
     }
 
     fn move_in(&self, _: &Samples) -> Option<Samples> {

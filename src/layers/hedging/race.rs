@@ -1,5 +1,5 @@
-//! The lanes of a call whose first was slow or has failed. A lane is one way through the steps
-//! inside hedging, with its own slot and its own retries.
+//! Races the lanes of a call whose first attempt is slow or has failed. A *lane* is one run of the
+//! steps inside hedging, with its own bulkhead slot and its own retries.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -20,7 +20,7 @@ struct OpenLane<Inner> {
     /// A hedge's steps. Those of the first lane stay in the hedging step.
     hedge: Option<Box<Inner>>,
     opened_at: Moment,
-    /// Whether it got past the bulkhead and the breaker.
+    /// Whether the lane got past the bulkhead and the breaker.
     ran: bool,
     /// The number of its latest attempt.
     attempt: Option<u32>,
@@ -46,13 +46,13 @@ pub struct Race<Inner> {
     /// When to open the next lane, if at all.
     next: Option<Moment>,
     /// The last fault, or else the first refusal.
-    lost: Option<Outcome>,
+    last_failure: Option<Outcome>,
     /// The one result that the breaker gets if no lane succeeds.
     deferred: Option<DeferredFault>,
 }
 
 impl<Inner> Race<Inner> {
-    /// Takes over from a first lane that has `ended`, or is due a hedge. Gives back an outcome
+    /// Starts the race once the first lane has `ended` or is due a hedge. Returns the outcome if
     /// that ends the call.
     #[inline(never)]
     pub fn begin<Set: Stack>(
@@ -74,7 +74,7 @@ impl<Inner> Race<Inner> {
             is_over_budget: false,
             is_closed: false,
             next: Some(call.now()),
-            lost: None,
+            last_failure: None,
             deferred: None,
         };
         match ended {
@@ -108,7 +108,7 @@ impl<Inner> Race<Inner> {
 
             // A failed response may hold the very connection that another attempt needs.
             let waits_alone = self.lanes.is_empty() && self.next.is_some_and(|at| at > call.now());
-            if let Some(Outcome::Failed(failure)) = &mut self.lost
+            if let Some(Outcome::Failed(failure)) = &mut self.last_failure
                 && (waits_alone || self.lanes.iter().any(|lane| lane.ran))
             {
                 failure.value = None;
@@ -141,7 +141,7 @@ impl<Inner> Race<Inner> {
                 continue;
             }
             let had_transaction = call.history.has_transaction;
-            // Set beforehand, so that an attempt which panics is not refunded.
+            // `ran` is set before the poll, so that an attempt which panics is not refunded.
             let had_run = std::mem::replace(&mut lane.ran, true);
             let (polled, begun) = call.watch(|call| lane.steps(first).poll(call, cx));
             lane.ran = had_run || begun.number.is_some();
@@ -176,7 +176,7 @@ impl<Inner> Race<Inner> {
         None
     }
 
-    /// Gives the outcome back if it ends the call.
+    /// Handles a lane's outcome, and returns it if it ends the call.
     fn lane_ended<Set: Stack>(
         &mut self,
         lane: &OpenLane<Inner>,
@@ -187,14 +187,14 @@ impl<Inner> Race<Inner> {
         self.deferred = call.deferred.take().or(self.deferred.take());
         match outcome {
             Outcome::Refused(_) => {
-                // To ask again at once would be to spin. A fault opens the next lane.
+                // Another lane would be refused too, so only a fault opens the next.
                 self.next = None;
                 self.refund_if_never_ran(lane, call);
-                self.lost.get_or_insert(outcome);
+                self.last_failure.get_or_insert(outcome);
             }
             Outcome::Failed(failure) if failure.verdict.fault && !call.is_in_doubt() => {
                 self.next = self.after_fault(hedging, &failure, call);
-                self.lost = Some(Outcome::Failed(failure));
+                self.last_failure = Some(Outcome::Failed(failure));
             }
             winner => {
                 match winner {
@@ -211,14 +211,14 @@ impl<Inner> Race<Inner> {
         None
     }
 
-    /// When to open the next lane after this fault, if at all.
+    /// Returns when to open the next lane after this fault, if at all.
     fn after_fault<Set: Stack>(
         &mut self,
         hedging: &Hedging,
         failure: &Failure,
         call: &mut StepContext<'_, Set>,
     ) -> Option<Moment> {
-        // What provably never ran may go again, even if it may not be hedged.
+        // A request that provably never ran may be sent again, even if it may not be hedged.
         let may_hedge = hedging.applies(call) || failure.verdict.resend == Resend::Always;
         self.is_closed |=
             self.opened >= hedging.options.max_attempts || !may_hedge || !call.may_resend(failure);
@@ -296,7 +296,7 @@ impl<Inner> Race<Inner> {
         }
     }
 
-    /// A lane that never ran does not count, and gets its price back.
+    /// Refunds the budget for a lane that never ran, and stops counting that lane.
     fn refund_if_never_ran<Set: Stack>(
         &mut self,
         lane: &OpenLane<Inner>,
@@ -311,7 +311,7 @@ impl<Inner> Race<Inner> {
     }
 
     fn give_up<Set: Stack>(&mut self, call: &StepContext<'_, Set>) -> Poll<Outcome> {
-        if let Some(Outcome::Failed(failure)) = &mut self.lost {
+        if let Some(Outcome::Failed(failure)) = &mut self.last_failure {
             // A nested give-up is passed on as it is, and is not counted.
             if failure.verdict.nested.is_none() {
                 if let Some(record) = self.deferred.take() {
@@ -325,8 +325,8 @@ impl<Inner> Race<Inner> {
                 }
             }
         }
-        // The first lane always opens, so with none left, one has lost.
-        self.lost.take().map_or(Poll::Pending, Poll::Ready)
+        // The first lane always opens, so if no lane is left there is a failure.
+        self.last_failure.take().map_or(Poll::Pending, Poll::Ready)
     }
 
     pub fn cancel<Set: Stack>(
@@ -338,7 +338,7 @@ impl<Inner> Race<Inner> {
     where
         Inner: Step<Set>,
     {
-        // An earlier lane's fault is where the time went.
+        // If an earlier lane has failed, the dependency is to blame for the time that was lost.
         let mut blame = if self.deferred.is_some() { why } else { Cancel::Neutral };
         for lane in &mut self.lanes {
             let why = why.after_running(call.now().since(lane.opened_at));

@@ -25,7 +25,7 @@ enum State<Inner> {
 
 impl<Set: Has<Hedging>, Inner: Step<Set>> Step<Set> for HedgingStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { state, first, .. } = self;
+        let Self { state, first } = self;
         let hedging = hedging(call);
         call.lane.is_hedged = hedging.is_some();
         if !matches!(state, State::Racing(_)) {
@@ -49,7 +49,7 @@ impl<Set: Has<Hedging>, Inner: Step<Set>> Step<Set> for HedgingStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { state, first, .. } = self;
+        let Self { state, first } = self;
         // With one lane, its result is the call's, and the breaker need not hold it back.
         call.lane.is_hedged = matches!(state, State::Racing(_));
         let why = match state {
@@ -68,7 +68,7 @@ fn hedging<'a, Set: Has<Hedging>>(call: &StepContext<'a, Set>) -> Option<&'a Hed
 }
 
 impl<Inner> State<Inner> {
-    /// Deals with a poll of the first lane. Gives the call's outcome, or `None` once a race is on.
+    /// Handles a poll of the first lane. Returns the call's outcome, or `None` once a race is on.
     #[inline]
     fn poll_alone<Set: Stack>(
         &mut self,
