@@ -17,13 +17,12 @@ use crate::util::time::Moment;
 
 const ISOLATED: Refusal = Refusal::Circuit { retry_after: None };
 
-/// An admitted call: its circuit, and the state in which that let it through.
 pub struct Pass {
     pub entry: Entry<Circuit>,
     pub ticket: Ticket,
 }
 
-/// A call that waits to follow_at whether it is the fleet's probe.
+/// A call that waits to learn whether it is the fleet's probe.
 pub struct Candidate {
     entry: Entry<Circuit>,
     claim: Claim,
@@ -173,7 +172,7 @@ impl Breaker {
         Poll::Ready(Ok(()))
     }
 
-    /// A lease that comes later than this is given back by the store's thread.
+    /// Withdraws a claim to probe. The store's thread gives back a lease that is granted later.
     pub(super) fn withdraw(
         &self,
         Candidate { entry, claim, answer, .. }: Candidate,
@@ -187,17 +186,14 @@ impl Breaker {
         }
     }
 
-    /// The policy's own circuit goes first: a circuit that has caught up vouches for that one too.
+    /// Applies the fleet's records. The policy's own circuit goes first, since calls take it to be
+    /// current once their own circuit is.
     pub(super) fn catch_up(&self, circuit: Option<&Circuit>, now: Moment, reporter: Reporter<'_>) {
         let Some(fleet) = &self.fleet else { return };
         let generation = fleet.generation();
-        self.circuits.whole().catch_up(
-            fleet,
-            generation,
-            now,
-            Reporter { operation: &OperationId::Whole, ..reporter },
-        );
-        // One that was made this instant does not know its name yet.
+        let whole = Reporter { operation: &OperationId::Whole, ..reporter };
+        self.circuits.whole().catch_up(fleet, generation, now, whole);
+        // A circuit that was created this instant does not know its name yet.
         if let Some(circuit) = circuit
             && circuit.holder.get().is_some()
         {

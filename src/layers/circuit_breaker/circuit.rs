@@ -1,4 +1,4 @@
-//! A [`Machine`] that threads share, and that tells of its changes in order.
+//! A [`Machine`] that threads share, and that reports its changes in order.
 
 use std::collections::VecDeque;
 use std::sync::OnceLock;
@@ -16,8 +16,8 @@ use crate::telemetry::{CircuitState, Reporter};
 use crate::util::sync::{AtomicU64, Mutex, MutexGuard};
 use crate::util::time::Moment;
 
-// The gate sums up the machine for those who need no more: a tag in the low bits, and above them
-// the epoch or the end of the break.
+// The gate is an atomic summary of the machine, so that most calls need no lock. It has a tag in
+// the low bits, and above them the epoch or the end of the break.
 const TAG_BITS: u32 = 2;
 const TAG: u64 = 0b11;
 const ASK_THE_MACHINE: u64 = 0;
@@ -31,7 +31,7 @@ pub struct Circuit {
     gate: AtomicU64,
     /// The [generation](Fleet::generation) of the fleet's records that it has caught up with.
     generation: AtomicU64,
-    /// Set before the gate first admits a call.
+    /// The circuit's name in the store, which is set before the gate first admits a call.
     pub holder: OnceLock<Holder>,
     inner: Mutex<Inner>,
 }
@@ -41,7 +41,7 @@ struct Inner {
     machine: Machine,
     member: Member,
     counted: Option<Counted>,
-    /// Whether some thread is running hooks, and the changes that it has yet to tell of.
+    /// Whether some thread is running hooks, and the changes that it has yet to report.
     announcing: bool,
     unannounced: VecDeque<(CircuitState, Option<Duration>)>,
 }
@@ -63,7 +63,7 @@ impl Observation<'_> {
 }
 
 impl Circuit {
-    /// A ticket, or else what is left of the break, if the gate alone can tell.
+    /// Returns a ticket or what is left of the break, if the gate decides without the lock.
     #[inline(always)]
     pub fn admit_quickly(
         &self,
@@ -126,7 +126,7 @@ impl Circuit {
             let (before, options) = (machine.state(), &breaker.options);
             machine.record(ticket, health, fault.map_or(0, |fault| fault.cause_id()), options, now);
             if let Some(change) =
-                member.news(before, health == Health::Neutral, machine, options, now)
+                member.change_to_publish(before, health == Health::Neutral, machine, options, now)
             {
                 self.publish(breaker.fleet.as_ref(), change, reporter);
             }
@@ -138,14 +138,14 @@ impl Circuit {
         self.holder.get().unwrap_or(&Holder::Policy).key(reporter.identity.name())
     }
 
-    /// Called under the lock, so that the fleet hears of changes in their order.
+    /// Publishes a change. This runs under the lock, so that the fleet gets changes in order.
     pub fn publish(&self, fleet: Option<&Fleet>, change: Change, reporter: Reporter<'_>) {
         if let Some(fleet) = fleet {
             fleet.publish(self.key(reporter), change);
         }
     }
 
-    /// Follows what the fleet has said, up to this `generation` at least.
+    /// Applies the fleet's records, up to this `generation` at least.
     pub fn catch_up(&self, fleet: &Fleet, generation: u64, now: Moment, reporter: Reporter<'_>) {
         if self.generation.load(Acquire) != generation {
             let key = self.key(reporter);
@@ -229,7 +229,7 @@ mod tests {
     struct Rig {
         breaker: Breaker,
         rules: Rules,
-        heard: Arc<Mutex<String>>,
+        recorded: Arc<Mutex<String>>,
     }
 
     fn at(seconds: u64) -> Moment {
@@ -239,10 +239,10 @@ mod tests {
     impl Rig {
         /// It opens on two faults, for 30 s.
         fn new() -> Arc<Self> {
-            let heard = Arc::new(Mutex::<String>::default());
+            let recorded = Arc::new(Mutex::<String>::default());
             let hook = |letter| {
-                let heard = heard.clone();
-                move |_: &crate::Event<'_>| heard.lock().push(letter)
+                let recorded = recorded.clone();
+                move |_: &crate::Event<'_>| recorded.lock().push(letter)
             };
             let code = Builder::new(())
                 .on_break(hook('O'))
@@ -257,7 +257,7 @@ mod tests {
                 &rules,
             );
             breaker.circuits.whole().holder.get_or_init(|| Holder::Policy);
-            Arc::new(Self { breaker, rules, heard })
+            Arc::new(Self { breaker, rules, recorded })
         }
 
         fn admit(&self, now: Moment) -> Option<Ticket> {
@@ -288,7 +288,7 @@ mod tests {
             assert!(rig.call(BAD, at(0)) && other.join().unwrap() && rig.admit(at(29)).is_none());
             let other = spawn(&rig, |rig| rig.admit(at(30)).is_some());
             assert_ne!(rig.admit(at(30)).is_some(), other.join().unwrap());
-            assert_eq!(*rig.heard.lock(), "OH");
+            assert_eq!(*rig.recorded.lock(), "OH");
         });
     }
 
@@ -301,10 +301,10 @@ mod tests {
             rig.call(Observation::GOOD, at(30));
             opener.join().unwrap();
             let state = rig.breaker.circuits.whole().read(Machine::state);
-            let heard = rig.heard.lock().clone();
+            let recorded = rig.recorded.lock().clone();
             assert!(
                 matches!(
-                    (&*heard, state),
+                    (&*recorded, state),
                     ("" | "OHC", CircuitState::Closed) | ("O", CircuitState::Open)
                 ),
                 "{heard}"

@@ -13,7 +13,7 @@ use crate::telemetry::{CircuitState, OperationId};
 use crate::util::time::Moment;
 
 impl Breaker {
-    /// Shows each circuit's name, its state and what is left of its break.
+    /// Visits each circuit with its name, its state and what is left of its break.
     pub fn visit(
         &self,
         rules: &Rules,
@@ -50,7 +50,7 @@ impl Breaker {
         self.circuits.whole().is_isolated()
     }
 
-    /// Whether no call that has been seen so far would get through, not even as a probe.
+    /// Returns whether every known circuit would refuse a call, even as a probe.
     pub fn refuses_all(&self, rules: &Rules) -> bool {
         let (mut shut, mut all) = (0, 0);
         self.visit(rules, |_, state, pause| {
@@ -59,8 +59,8 @@ impl Breaker {
         });
         // One caller's circuit says nothing of the next, and a breaker that is off shows
         // only isolations.
-        let are_telling = !self.is_off && !self.options.per.is_caller();
-        self.is_isolated() || (are_telling && shut > 0 && shut == all)
+        let circuits_decide = !self.is_off && !self.options.per.is_caller();
+        self.is_isolated() || (circuits_decide && shut > 0 && shut == all)
     }
 
     /// Gives an order to the policy as a whole.
@@ -100,7 +100,7 @@ impl Breaker {
         is_operation || circuit.is_isolated() || self.is_in_use(circuit)
     }
 
-    /// A host, or an operation that the program has named, need not have been called yet.
+    /// Creates the circuit of a host or a named operation, so that it can be isolated before use.
     fn make_circuit(&self, name: &str, is_host: bool, rules: &Rules) {
         if is_host || is_named(name, rules) {
             self.circuit_of(&rules.identity.operations.named(name), Moment::now(), rules);
@@ -152,7 +152,7 @@ fn is_named(name: &str, rules: &Rules) -> bool {
     rules.identity.operations.names().iter().any(|known| known == name)
 }
 
-/// The operation of calls to a URL such as `https://Pay.example/`, unless it says more than that.
+/// Returns the operation for a URL such as `https://Pay.example/`, if it is only an origin.
 fn host_name(url: &str) -> Option<String> {
     let uri: http::Uri = url.trim().parse().ok()?;
     let (scheme, host) = (uri.scheme_str()?.to_ascii_lowercase(), uri.host()?.to_ascii_lowercase());

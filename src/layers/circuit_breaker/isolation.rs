@@ -1,11 +1,11 @@
-//! Isolations of circuits that count no calls.
+//! Keeps an operator's isolations in force on circuits that no longer count calls.
 //!
-//! An operator's order holds until it is taken back, whatever a reload does to the breaker. An
-//! operation is the same under every `per`, so its circuit is always checked. A caller's can be
-//! found only with the `per` that it was isolated under, so that is kept.
+//! An isolation holds until it is lifted, whatever a reload does to the breaker. An operation is
+//! the same under every `per`, so its circuit is always checked. A caller's circuit can be found
+//! only with the `per` that it was isolated under, so that `per` is kept.
 //!
-//! A policy without a breaker is the case in which no circuit counts calls. It gets a breaker that
-//! is off with the first order, and keeps that for as long as anything is isolated.
+//! A policy without a breaker gets one at its first isolation. That breaker is off, which means
+//! that it counts no calls, and it stays for as long as anything is isolated.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,9 +18,9 @@ use crate::store::Fleet;
 use crate::telemetry::OperationId;
 
 pub struct OtherIsolations {
-    /// Whether this node may hold any. It spares all other breakers the look-ups.
+    /// Whether this node may hold such an isolation. If not, calls skip the look-ups.
     may_exist: AtomicBool,
-    /// Each leads a call to a circuit that counts nothing, but may be isolated.
+    /// Each of these maps a call to a circuit that counts nothing, but may be isolated.
     pers: Vec<Per>,
 }
 

@@ -8,15 +8,15 @@ use crate::store::{Change, Standing};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
-/// Whose word it takes for this node to probe.
+/// Whether this node needs the store's lease to probe, and how far it is with getting one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum ProbeRight {
-    /// Nobody's: the fleet does not hold the circuit open.
+    /// The fleet does not hold the circuit open, so no lease is needed.
     #[default]
-    Needless,
-    /// The store's, which is not worth asking before then.
+    NotNeeded,
+    /// A lease is needed, and is not worth asking for before this moment.
     Ask(Moment),
-    /// A call has asked, and has until then to follow_at the answer.
+    /// A call has asked for the lease, and waits for the reply until this moment.
     Claiming(Moment),
     Lease {
         id: u32,
@@ -26,7 +26,7 @@ enum ProbeRight {
 
 #[derive(Debug, Default)]
 pub struct Member {
-    /// Of the last record that was followed.
+    /// The version of the last record that was applied.
     version: u64,
     closed_in: u64,
     right: ProbeRight,
@@ -34,7 +34,7 @@ pub struct Member {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeTurn {
-    /// It is for the machine to say.
+    /// This node's own machine decides whether the call probes.
     Ours,
     /// This call is to claim the lease.
     Claim,
@@ -42,8 +42,8 @@ pub enum ProbeTurn {
 }
 
 impl Member {
-    /// Brings the machine in line with the fleet. A record counts once, so that what this node has
-    /// decided since then stands until the store has heard of it.
+    /// Brings the machine in line with the fleet. Each record is applied once, so that what this
+    /// node has decided since then stands until the store has recorded it.
     pub fn follow(&mut self, standing: Standing, machine: &mut Machine, now: Moment) {
         if std::mem::replace(&mut self.version, standing.version) == standing.version {
             return;
@@ -54,7 +54,7 @@ impl Member {
         }
         self.closed_in = self.closed_in.max(standing.closed_in);
         self.right = match (standing.pause, self.right) {
-            (None, _) => ProbeRight::Needless,
+            (None, _) => ProbeRight::NotNeeded,
             // The record of our own lease may come before the answer to our claim.
             (Some(Duration::ZERO), ours @ (ProbeRight::Lease { .. } | ProbeRight::Claiming(_)))
                 if standing.leased_for.is_zero() =>
@@ -74,11 +74,11 @@ impl Member {
         }
     }
 
-    /// Only one call in `timeout` claims, so that a crowd makes one round trip.
+    /// Decides who probes. Only one call per `timeout` claims, so many calls make one round trip.
     pub fn turn(&mut self, machine: &Machine, timeout: Duration, now: Moment) -> ProbeTurn {
         match self.right {
             _ if !machine.awaits_probe(now) => ProbeTurn::Ours,
-            ProbeRight::Needless => ProbeTurn::Ours,
+            ProbeRight::NotNeeded => ProbeTurn::Ours,
             ProbeRight::Lease { until, .. } if now < until => ProbeTurn::Ours,
             ProbeRight::Ask(from) | ProbeRight::Claiming(from) if now < from => ProbeTurn::Wait,
             ProbeRight::Ask(_) | ProbeRight::Claiming(_) | ProbeRight::Lease { .. } => {
@@ -99,8 +99,8 @@ impl Member {
         }
     }
 
-    /// What the fleet should follow_at of a result that found the machine in the state `before`.
-    pub fn news(
+    /// Returns what to publish after a result that found the machine in the state `before`.
+    pub fn change_to_publish(
         &mut self,
         before: CircuitState,
         was_neutral: bool,
@@ -123,7 +123,7 @@ impl Member {
             },
         };
         self.right = match (change, self.right) {
-            (Change::Recovered, _) | (_, ProbeRight::Needless) => ProbeRight::Needless,
+            (Change::Recovered, _) | (_, ProbeRight::NotNeeded) => ProbeRight::NotNeeded,
             _ => ProbeRight::Ask(now),
         };
         Some(change)
@@ -164,7 +164,7 @@ mod tests {
             let ticket = self.1.admit(&options(), at(now)).unwrap();
             let before = self.1.state();
             self.1.record(ticket, health, 0, &options(), at(now));
-            self.0.news(before, health == Neutral, &self.1, &options(), at(now))
+            self.0.change_to_publish(before, health == Neutral, &self.1, &options(), at(now))
         }
 
         /// The fleet's break is over, and this node has the lease from 10 to 20.
@@ -232,9 +232,9 @@ mod tests {
     fn a_lease_stays_while_further_probes_are_due_or_running() {
         let (mut node, options) = (Node::with_lease(), options().probes(3));
         call(&mut node.1, Good, &options, 10);
-        assert_eq!(node.0.news(HalfOpen, false, &node.1, &options, at(10)), None);
+        assert_eq!(node.0.change_to_publish(HalfOpen, false, &node.1, &options, at(10)), None);
         node.1.admit(&options, at(10));
-        assert_eq!(node.0.news(HalfOpen, true, &node.1, &options, at(10)), None);
+        assert_eq!(node.0.change_to_publish(HalfOpen, true, &node.1, &options, at(10)), None);
     }
 
     #[test]

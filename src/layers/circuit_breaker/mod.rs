@@ -61,7 +61,7 @@ pub struct Breaker {
     options: CircuitBreakerOptions,
     circuits: Arc<Keyed<Circuit>>,
     fleet: Option<Fleet>,
-    /// Whether it acts inside the retries. A layer of its own has only one place.
+    /// Whether the breaker acts inside the retries. A standalone layer never does.
     is_per_attempt: bool,
     /// Whether the policy has no breaker, and this only carries out isolations.
     is_off: bool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::errors::FaultView;
 use crate::telemetry::{CircuitState, Hook, Metric, Reporter, event};
 
-/// In the order of [`CircuitState`].
+/// The counters of transitions, in the order of [`CircuitState`].
 pub static TRANSITIONS: [Metric; 4] = [
     transitions(CircuitState::Closed),
     transitions(CircuitState::Open),

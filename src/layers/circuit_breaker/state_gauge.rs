@@ -10,7 +10,7 @@ use crate::telemetry::{CircuitState, Metric, Reporter};
 static STATE: Metric =
     Metric::new("resilience_circuit_state", "0 closed, 1 open, 2 half open, 3 isolated.");
 
-/// A circuit's part in the count of its label, for as long as it is in this state.
+/// Counts a circuit under its label for as long as the circuit is in this state.
 pub struct Counted(Arc<Mutex<[u32; 4]>>, CircuitState);
 
 impl Counted {
@@ -23,7 +23,7 @@ impl Counted {
         let mut counts = circuits_by_state.lock();
         counts[state as usize] += 1;
         let worst = [Isolated, Open, HalfOpen].into_iter().find(|it| counts[*it as usize] > 0);
-        // Under the lock, so that it cannot overwrite later news.
+        // The gauge is set under the lock, so that this cannot overwrite a later state.
         reporter.set(&STATE, worst.unwrap_or(Closed) as u32);
     }
 }

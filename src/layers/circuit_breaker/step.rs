@@ -24,9 +24,8 @@ pub type AttemptBreakerStep<Inner> = BreakerStep<true, Inner>;
 pub struct BreakerStep<const PER_ATTEMPT: bool, Inner> {
     inner: Inner,
     is_admitted: bool,
-    /// An admitted call has none if there was no room for its circuit.
+    /// This is `None` even for an admitted call if `max_keys` left no room for its circuit.
     pass: Option<Pass>,
-    /// Set while the call waits to learn whether it is the fleet's probe.
     candidate: Option<Box<Candidate>>,
 }
 
@@ -165,7 +164,7 @@ impl Breaker {
         None
     }
 
-    /// Gives what is left of the break, if the circuit is now open.
+    /// Records a result, and returns what is left of the break if the circuit is now open.
     #[inline(always)]
     fn record<Set: Stack>(
         &self,
