@@ -1,4 +1,4 @@
-//! The breaker's decisions. It is told the time, and holds no lock.
+//! A circuit's state machine. It is told the time, and holds no lock.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::util::time::Moment;
 /// How long after its last fault, or its break's end, a circuit may be dropped for a newcomer.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(10 * 60);
 
-/// The longest wait that a call is given which is refused while a probe runs.
+/// The longest `retry_after` of a call that is refused while a probe runs.
 const WHILE_PROBING: Duration = Duration::from_secs(1);
 
 /// Proof of admission. Its result counts only for as long as the state that issued it lasts.
@@ -22,8 +22,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// For a call that a probe makes to the same circuit. Its fault reopens the circuit, and only
-    /// the probe itself can close it.
+    /// The ticket of a call that a probe makes to the same circuit. Its fault reopens the circuit,
+    /// but only the probe itself can close it.
     pub const INSIDE_PROBE: Self = Self { epoch: u64::MAX, is_probe: true };
 }
 
@@ -42,7 +42,7 @@ pub enum Phase {
         until: Moment,
     },
     HalfOpen {
-        /// The epoch in which it began. Every later one is a probe's.
+        /// The epoch in which the phase began. Every later epoch belongs to a probe.
         since: u64,
         /// The epochs and starts of the probes that have a place, and how many have succeeded.
         running: Vec<(u64, Moment)>,
@@ -60,11 +60,11 @@ impl Default for Phase {
 #[derive(Debug, Default)]
 pub struct Machine {
     pub phase: Phase,
-    /// Rises with every change of state and every probe.
+    /// The epoch rises with every change of state and every probe.
     pub epoch: u64,
-    /// How often it has opened since it was last closed.
+    /// How often the circuit has opened since it was last closed.
     pub breaks: u32,
-    /// Or the end of the last break.
+    /// The time of the last fault, or the end of the last break.
     last_fault: Moment,
 }
 
@@ -86,7 +86,7 @@ impl Machine {
         }
     }
 
-    /// What to tell a call that is refused. A probe may decide at any moment.
+    /// Returns a refused call's wait, which is short during a probe since that may end at once.
     pub fn retry_after(&self, options: &Options, now: Moment) -> Option<Duration> {
         match self.phase {
             Phase::Isolated => None,
@@ -177,7 +177,6 @@ impl Machine {
         self.open_until(now + break_after(self.breaks, options), self.breaks.saturating_add(1));
     }
 
-    /// Opens it for as long as the last time.
     pub fn repeat_break(&mut self, options: &Options, now: Moment) {
         self.open_until(now + break_after(self.breaks.saturating_sub(1), options), self.breaks);
     }
@@ -199,7 +198,7 @@ impl Machine {
         self.enter(Phase::Isolated);
     }
 
-    /// Lets calls through. Should it open again before a probe has succeeded, the break grows on.
+    /// Closes the circuit. If it reopens before a probe has succeeded, the break keeps growing.
     pub fn close(&mut self) {
         if self.state() != CircuitState::Closed {
             self.enter(Phase::default());
