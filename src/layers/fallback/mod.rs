@@ -53,7 +53,7 @@ impl Strategy for Fallback {
     type CallState = ();
     type Step<Set: Has<Self>, Inner: Step<Set>> = FallbackStep<InheritedStep<Inner>>;
 
-    /// Its step also ends a call at the deadline that the caller has sent.
+    /// The fallback's step also ends a call at the deadline that the caller has sent.
     fn uses(_: &Self::Options, method: &str) -> bool {
         matches!(method, "fallback" | "fallback_if" | "on_fallback" | "on_timeout")
     }

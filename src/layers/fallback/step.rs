@@ -17,7 +17,7 @@ pub struct FallbackStep<Inner> {
 
 impl<Set: Stack, Inner: Step<Set>> Step<Set> for FallbackStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { running, inner, .. } = self;
+        let Self { running, inner } = self;
         let fallback = match running {
             Some(fallback) => fallback,
             None => match ready!(inner.poll(call, cx)) {
@@ -35,9 +35,8 @@ impl<Set: Stack, Inner: Step<Set>> Step<Set> for FallbackStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { running, inner, .. } = self;
-        *running = None;
-        inner.cancel(call, why)
+        self.running = None;
+        self.inner.cancel(call, why)
     }
 }
 
@@ -71,13 +70,10 @@ fn start<Set: Stack>(
     if fault.is_some_and(|fault| !call.rules().falls_back(&fault)) {
         return Err(outcome);
     }
-    let fallback = match call.facts.has_fallback {
-        true => None,
-        false => match choose(call) {
-            None => return Err(outcome),
-            chosen => chosen,
-        },
-    };
+    let fallback = if call.facts.has_fallback { None } else { choose(call) };
+    if fallback.is_none() && !call.facts.has_fallback {
+        return Err(outcome);
+    }
 
     let reporter = call.reporter();
     reporter.count(&FALLBACKS);
