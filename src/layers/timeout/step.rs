@@ -44,7 +44,7 @@ impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner
             call.lane.total_timeout_at = own.at();
         }
 
-        // The call comes first: an answer that is there is better than a timeout.
+        // The call is polled first, since a result that is ready is better than a timeout.
         let polled = inner.poll(call, cx);
         if own.is_none() {
             return polled;
@@ -70,9 +70,8 @@ impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { deadline, inner, .. } = self;
-        *deadline = Deadline::NONE;
-        inner.cancel(call, why)
+        self.deadline = Deadline::NONE;
+        self.inner.cancel(call, why)
     }
 }
 
@@ -88,15 +87,13 @@ impl<S: Limit, Inner> TimeoutStep<S, Inner> {
     }
 }
 
-/// Sends the timeout along with the response's body.
+/// Applies the deadline to the response's body too.
 #[inline(never)]
 fn follow_body<S: Limit, Set: Has<S>>(deadline: Deadline, call: &mut StepContext<'_, Set>) {
     let (limit, scope) = (deadline.budget(), S::SCOPE);
     let (plan, operation, origin) =
         (call.shared_plan.clone(), call.operation.clone(), call.origin());
-    let report = Box::new(move || {
-        plan.rules.reporter(&operation).timed_out(limit, scope);
-    });
+    let report = Box::new(move || plan.rules.reporter(&operation).timed_out(limit, scope));
     let error = PolicyError::<Infallible>::Timeout { origin, limit, scope }.into();
     call.limit_body(Expiry { deadline, error, report });
 }
