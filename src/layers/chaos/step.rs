@@ -14,56 +14,54 @@ pub static INJECTIONS: Metric =
 #[derive(Default)]
 pub struct ChaosStep<Inner> {
     inner: Inner,
-    fate: Option<Box<Fate>>,
+    injection: Option<Box<Injection>>,
 }
 
-/// What was drawn for one attempt.
-struct Fate {
+struct Injection {
     fails: bool,
     delayed_until: Option<Moment>,
 }
 
 impl<Set: Has<Chaos>, Inner: Step<Set>> Step<Set> for ChaosStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { fate, inner, .. } = self;
+        let Self { injection, inner } = self;
         let chaos = call.strategy();
         if let Some(chaos) = chaos
-            && let Some(fault) = ready!(chaos.poll_fate(fate, call))
+            && let Some(fault) = ready!(chaos.poll_injection(injection, call))
         {
             return Poll::Ready(fault);
         }
         let outcome = ready!(inner.poll(call, cx));
         if chaos.is_some() {
-            *fate = None;
+            *injection = None;
         }
         Poll::Ready(outcome)
     }
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { fate, inner, .. } = self;
-        if fate.take().is_some_and(|fate| fate.delayed_until.is_some()) {
+        if self.injection.take().is_some_and(|injection| injection.delayed_until.is_some()) {
             call.count_attempt();
         }
-        inner.cancel(call, why)
+        self.inner.cancel(call, why)
     }
 }
 
 impl Chaos {
-    /// Waits out the attempt's delay, and answers with its fault if it is to have one.
+    /// Waits out the attempt's delay, and returns its fault if it is to have one.
     #[cold]
     #[inline(never)]
-    fn poll_fate<Set: Stack>(
+    fn poll_injection<Set: Stack>(
         &self,
-        drawn: &mut Option<Box<Fate>>,
+        drawn: &mut Option<Box<Injection>>,
         call: &mut StepContext<'_, Set>,
     ) -> Poll<Option<Outcome>> {
-        let fate = drawn.get_or_insert_with(|| self.draw(call));
-        if let Some(at) = fate.delayed_until {
+        let injection = drawn.get_or_insert_with(|| self.draw(call));
+        if let Some(at) = injection.delayed_until {
             ready!(call.poll_until(at));
-            fate.delayed_until = None;
+            injection.delayed_until = None;
         }
-        if !fate.fails {
+        if !injection.fails {
             return Poll::Ready(None);
         }
         *drawn = None;
@@ -71,7 +69,7 @@ impl Chaos {
         Poll::Ready(Some(Outcome::failed(Fault::Injected, None, Verdict::fault().cause("chaos"))))
     }
 
-    fn draw<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> Box<Fate> {
+    fn draw<Set: Stack>(&self, call: &mut StepContext<'_, Set>) -> Box<Injection> {
         let mut random = self.random.lock();
         let [fails, lags] =
             [self.options.fault_rate, self.options.latency_rate].map(|rate| random.f64() < rate);
@@ -81,6 +79,6 @@ impl Chaos {
             event!(debug, call.reporter(), fails, lags, "injecting chaos");
         }
         let delayed_until = lags.then(|| call.now() + self.options.latency);
-        Box::new(Fate { fails, delayed_until })
+        Box::new(Injection { fails, delayed_until })
     }
 }
