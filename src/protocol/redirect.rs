@@ -93,7 +93,7 @@ impl Watch {
 }
 
 impl Wake for Watch {
-    /// This is no sign of a redirect: hyper's pool wakes its own caller so with a new connection.
+    /// A wake by value is no sign of a redirect: hyper's pool does that with a new connection.
     fn wake(self: Arc<Self>) {
         let task = self.state.lock().task.clone();
         task.wake();

@@ -17,7 +17,7 @@ pub trait Replay: Protocol<Reply: Send, Output: Send> + Send + 'static {
     /// Whether [`next`](Self::next) writes the attempt's endpoint into the request.
     const HAS_URL: bool = false;
 
-    /// Takes the request's own choice of policy off it, so that only one layer obeys.
+    /// Removes the request's own choice of policy, so that only one layer applies it.
     #[inline]
     fn take_choice(_request: &mut Self::Request) -> Option<UsePolicy> {
         None
@@ -47,7 +47,7 @@ pub trait Replay: Protocol<Reply: Send, Output: Send> + Send + 'static {
 
 pub const NOT_REWOUND: &str = "no strategy sends a request again without rewinding it";
 
-/// What the types around a layer say of it. From this it follows whether it is on a route.
+/// What is known of a layer from the types around it, which shows whether it is on a route.
 pub struct LayerFacts {
     /// Whether it answers a give-up with a response.
     pub responds: bool,
@@ -66,9 +66,9 @@ pub struct LayerFacts {
 /// Tells services apart that are under one policy, so that none gets another's cached answers.
 #[derive(Clone, Copy)]
 pub struct ServiceId {
-    /// For routes: axum clones a layer, and may apply it anew for each request.
+    /// Identifies a route's layer, since axum clones a layer and may apply it for each request.
     pub layer: u64,
-    /// For clients: each may add credentials of its own.
+    /// Identifies a client, since each may add credentials of its own.
     pub instance: u64,
 }
 

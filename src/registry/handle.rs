@@ -140,7 +140,7 @@ impl Handle {
 impl Source for Policy {
     type Stack = Strategies;
 
-    const OBEYS_CHOICE: bool = true;
+    const APPLIES_CHOICE: bool = true;
 
     #[inline]
     fn load(&self, choice: Option<UsePolicy>) -> (PlanGuard<Strategies>, Option<OperationId>) {

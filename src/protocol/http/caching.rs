@@ -48,7 +48,7 @@ impl Facts {
     }
 }
 
-/// The layers whose caches are fetching a request. One that meets it again must not wait for itself.
+/// The layers whose caches are fetching a request, so that none of them waits for itself.
 #[derive(Clone, Default)]
 struct FetchedBy(Vec<u64>);
 
@@ -59,7 +59,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
     fn cache_request(call: &HttpCall<Req, Res>) -> Option<CacheRequest<'_>> {
         let head = call.head.as_ref()?;
         let (view, url) = (Req::view(head), Req::url(head));
-        // A server's layer that gives up with an error is taken for a client's, but for this.
+        // A server's layer that gives up with an error would otherwise be taken for a client's.
         let came_in = || url.scheme.is_empty() || caller::peer(&view).is_some();
         let is_route = call.side == Side::Route || (!call.for_cache.is_known_client && came_in());
         let ServiceId { layer, instance } = call.for_cache.service;

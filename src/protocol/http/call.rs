@@ -40,15 +40,16 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     /// Whether a `grpc-status` in the answer counts. It does for gRPC-Web too.
     pub(super) expects_grpc_status: bool,
     pub(super) is_grpc: bool,
-    /// What the request itself asks for.
+    /// The deadline that the request's own headers ask for.
     pub(super) deadline: Deadline,
     pub(super) priority: Option<Priority>,
     pub(super) charge: Charge,
     pub(super) propagates: bool,
     pub(super) faults_are_errors: bool,
-    /// Whether the response goes back to a remote caller, and whether that one is not to retry.
+    /// Whether the response goes back to a remote caller.
     pub(super) answers_caller: bool,
-    pub(super) is_spent: bool,
+    /// Whether that caller is told not to retry.
+    pub(super) is_exhausted: bool,
     pub(super) extras: Option<Box<Extras>>,
     /// Whether the body is known to be longer than a socket's buffer.
     #[cfg_attr(not(any(feature = "hyper", feature = "reqwest")), expect(dead_code))]
@@ -58,10 +59,10 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) response: PhantomData<fn() -> Res>,
 }
 
-/// What few calls have. It is boxed to keep every call's future small.
+/// The state that few calls need. It is boxed to keep every call's future small.
 #[derive(Default)]
 pub(super) struct Extras {
-    /// What an answer to a give-up is to say of the quota.
+    /// The rate limit headers for the response to a give-up.
     pub(super) quota_headers: Option<HeaderMap>,
     /// Only a client's request whose method is not idempotent is watched for redirects.
     pub(super) redirected: Option<RedirectFlag>,
@@ -78,7 +79,7 @@ impl Extras {
 impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
     pub fn answer(&self, give_up: GiveUp) -> Res::Output {
         let mut response = if self.is_grpc { give_up.grpc_status() } else { give_up.problem() };
-        if self.is_spent {
+        if self.is_exhausted {
             propagate::forbid_retries(response.headers_mut());
         }
         if let Some(headers) = self.extras.as_ref().and_then(|extras| extras.quota_headers.as_ref())
@@ -144,7 +145,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         let sent_deadline = self.propagates && self.side == Side::Client;
         verdict.echoes_deadline |=
             sent_deadline && verdict.status == Some(StatusCode::GATEWAY_TIMEOUT);
-        // What never ran may be the request that followed a redirect, and not ours.
+        // The request that never ran may be the one that followed a redirect, and not this one.
         let was_redirected = self.redirect_flag().is_some_and(|flag| flag.is_set());
         if was_redirected && error.is_some() && verdict.resend == Resend::Always {
             verdict.resend = Resend::IfRepeatable;
@@ -224,12 +225,12 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         if !self.answers_caller {
             return;
         }
-        // What is kept for others must not tell of this caller's quota.
+        // A response that is cached for others must not show this caller's quota.
         let output = if self.for_cache.is_for_others { None } else { output };
         if let Some(output) = output {
             let (status, own) = (Res::status(output), Res::headers_mut(output));
             for (name, value) in &headers {
-                // The IETF's are lists. Of the others, those of an inner refusal say more than ours.
+                // The IETF's headers are lists. For the others, an inner refusal's values win.
                 if name.as_str().starts_with("ratelimit") {
                     _ = own.try_append(name, value.clone());
                 } else if status != StatusCode::TOO_MANY_REQUESTS || !own.contains_key(name) {
@@ -244,8 +245,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     }
 
     fn mark_exhausted(&mut self, output: Option<&mut Res::Output>) {
-        self.is_spent = self.propagates && self.answers_caller;
-        if let Some(output) = output.filter(|_| self.is_spent) {
+        self.is_exhausted = self.propagates && self.answers_caller;
+        if let Some(output) = output
+            && self.is_exhausted
+        {
             propagate::forbid_retries(Res::headers_mut(output));
         }
     }

@@ -18,7 +18,7 @@ pub fn feed(request: &RequestView<'_>, trusted: &[Network], key: &mut dyn Hasher
         && let Some(entry) = forwarded.next()
     {
         let Some(address) = parse(entry) else {
-            // Not the proxy's own key, and not one of the sender's choosing.
+            // A malformed address gets a key that is neither the proxy's nor chosen by the sender.
             key.write(b"junk from");
             break;
         };

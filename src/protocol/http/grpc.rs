@@ -25,8 +25,8 @@ const MOST_DIGITS: u32 = 8;
 
 const LONGEST_METHOD: usize = 256;
 
-/// Whether it is gRPC itself. Any caller can claim the content type, so the version and the path
-/// must fit too.
+/// Returns whether the request is gRPC proper. Any caller can claim the content type, so the
+/// version and the path must fit too.
 pub fn is_native(request: &RequestView<'_>) -> bool {
     // gRPC-Web has its trailers in the body.
     flavour(request).is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
@@ -36,7 +36,7 @@ pub fn is_native(request: &RequestView<'_>) -> bool {
 
 /// What the request's own `grpc-timeout` asks for.
 pub fn deadline(request: &RequestView<'_>, side: Side) -> Deadline {
-    // tonic's server enforces the same header around us, and says CANCELLED. We go first.
+    // tonic's server enforces the same header, but says CANCELLED, so this deadline is earlier.
     let lead = if side == Side::Route { Duration::from_millis(1) } else { Duration::ZERO };
     let limit = request.headers.get(TIMEOUT).and_then(|value| parse(value.to_str().ok()?));
     limit.map_or(Deadline::NONE, |limit| {
@@ -84,7 +84,7 @@ pub fn method<'a>(request: &RequestView<'a>) -> Option<&'a str> {
     request.route().is_none_or(is_service).then_some(method)
 }
 
-/// What cannot be read is no deadline.
+/// Parses a `grpc-timeout`. A malformed one sets no deadline.
 fn parse(text: &str) -> Option<Duration> {
     let (digits, unit) =
         UNITS.iter().find_map(|(letter, unit)| Some((text.strip_suffix(*letter)?, unit)))?;
@@ -95,7 +95,7 @@ fn parse(text: &str) -> Option<Duration> {
     ))
 }
 
-/// In the finest unit that fits.
+/// Formats a `grpc-timeout` in the finest unit that fits.
 fn print(left: Duration) -> String {
     let in_each_unit = UNITS.map(|(letter, unit)| (nanos(left) / unit, letter));
     let fits = in_each_unit.into_iter().find(|(count, _)| *count < 10u64.pow(MOST_DIGITS));

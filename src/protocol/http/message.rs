@@ -54,7 +54,7 @@ pub trait HttpRequest: Sized + Send + 'static {
         None
     }
 
-    /// The URL for a response to tell.
+    /// Returns the URL that a response to this request reports.
     #[cfg(feature = "reqwest")]
     fn reqwest_url(_head: &Self::Head) -> Option<&reqwest::Url> {
         None
@@ -184,7 +184,6 @@ pub trait HttpResponse: Sized + Send + 'static {
     fn headers_mut(output: &mut Self::Output) -> &mut HeaderMap;
     fn extensions_of(output: &mut Self::Output) -> &mut Extensions;
     fn streams(output: &Self::Output) -> bool;
-    /// The length that the body itself tells.
     fn exact_size(output: &Self::Output) -> Option<u64>;
     fn attach(output: &mut Option<Self::Output>, observer: BodyObserver);
 
@@ -195,10 +194,10 @@ pub trait HttpResponse: Sized + Send + 'static {
         Self::exact_size(output).or_else(declared)
     }
 
-    /// Its version, its extensions, and the URL that it came from if it tells that.
+    /// Returns the response's version, its extensions, and the URL that it came from, if known.
     fn provenance(output: &Self::Output) -> (http::Version, &Extensions, Option<Url<'_>>);
 
-    /// Makes a kept response the answer to the request with this head.
+    /// Turns a cached response into the output for the request with this head.
     fn replay<Req: HttpRequest>(response: Response<Bytes>, head: &Req::Head) -> Self::Output;
 
     fn map_body(output: Self::Output, change: impl FnOnce(BoxBody) -> BoxBody) -> Self::Output;

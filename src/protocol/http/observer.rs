@@ -23,7 +23,7 @@ pub struct BodyObserver {
     caller_has_deadline: bool,
     /// Whether the reader is waiting for a frame. Otherwise the body is waiting for the reader.
     is_waiting: bool,
-    /// Since when that has been so.
+    /// When `is_waiting` last changed.
     since: Moment,
     /// For how many nanoseconds the body has waited for the reader before that.
     unread_for: u64,
@@ -57,8 +57,7 @@ impl BodyObserver {
         self.guards.expiry.take()
     }
 
-    /// Looks at what the body gave. A reader that is told that a frame `is_last` need not poll
-    /// again.
+    /// Observes one poll of the body. After a frame that `is_last`, a reader need not poll again.
     pub(super) fn observe(&mut self, polled: &Polled, is_last: bool) {
         if polled.is_ready() {
             self.stall.reset();

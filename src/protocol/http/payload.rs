@@ -12,19 +12,18 @@ use super::replay_buffer::{Allowance, Reader, ReplayBuffer};
 use crate::errors::BoxError;
 
 pub enum Payload<B> {
-    /// It is in memory, or empty.
+    /// The body is in memory, or empty.
     Copied { body: B, copy: fn(&B) -> B },
-    /// It is a stream, recorded as it is sent.
+    /// The body is a stream, which is recorded as it is sent.
     Recorded { buffer: Arc<ReplayBuffer>, rebuild: fn(Reader) -> B },
-    /// It goes as it is: nothing needs it again, or no other of its type can be made.
+    /// The body is sent once: nothing needs it again, or no other of its type can be made.
     Once { body: Option<B>, is_unwatched: bool },
 }
 
-/// How to hold a body of one type.
 type Wrapper<B> = fn(B, Allowance<'_>) -> Payload<B>;
 
 impl<B: Body + 'static> Payload<B> {
-    /// Which of the known types `B` is, if any, is settled at compile time.
+    /// Holds `body` in the way that its type allows, which is known at compile time.
     #[inline]
     pub fn of(body: B, allowance: Allowance<'_>) -> Self {
         fn fits<Known: 'static, B: 'static>(wrapper: Wrapper<Known>) -> Option<Wrapper<B>> {

@@ -10,8 +10,8 @@ const TOO_LONG: &str = "the request body is longer than `max_replay_bytes`";
 const NO_ROOM: &str = "the policy's uploads have used up `max_total_replay_bytes`";
 
 pub struct Recording {
-    /// One buffer, so that tiny frames cost no more than their bytes and pin no larger buffer of
-    /// the connection's.
+    /// The bytes are copied into one buffer, so that tiny frames cost no more than their length and
+    /// do not keep the connection's larger buffer alive.
     bytes: Vec<u8>,
     /// How long the body says that it is, at least.
     announced: u64,
@@ -23,7 +23,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// What is known to be too long is not worth recording the start of.
+    /// Fails at once for a body that announces more than may be recorded.
     pub fn new(announced: u64, rules: &Rules) -> Result<Self, &'static str> {
         let (most, most_used) = (rules.http.max_replay_bytes, rules.http.total_replay_bytes());
         if announced > most {

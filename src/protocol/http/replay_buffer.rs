@@ -18,7 +18,7 @@ use crate::engine::rules::Rules;
 use crate::errors::BoxError;
 use crate::util::time::Moment;
 
-/// The most that one replayed frame holds.
+/// The most bytes that one replayed frame holds.
 const CHUNK: usize = 64 * 1024;
 
 pub type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
@@ -46,13 +46,13 @@ struct State {
     source: UnsyncBoxBody<Bytes, BoxError>,
     /// How many bytes the source has given.
     taken: u64,
-    /// All of them, or why they are not kept.
+    /// All of those bytes, or the reason why they are not kept.
     recording: Result<Recording, &'static str>,
     trailers: Option<HeaderMap>,
     ended: bool,
     /// Only the reader of this turn may take from the source.
     turn: u32,
-    /// Since when, and who, if the reader is waiting for the source.
+    /// If the reader is waiting for the source, this has the start of the wait and its waker.
     waiting: Option<(Moment, Waker)>,
     waited: Duration,
 }
@@ -193,7 +193,7 @@ impl Body for Reader {
                 state.trailers.clone().filter(|_| first).map(|t| Ok(Frame::trailers(t))),
             );
         }
-        // An error, never an end: half a body must not pass for the whole.
+        // This must be an error and not an end, or half a body would pass for the whole.
         if behind || this.turn != state.turn || this.buffer.failed.is_set() {
             return Poll::Ready(Some(Err(CutOff.into())));
         }

@@ -195,8 +195,7 @@ fn parts_of(url: &reqwest::Url) -> Url<'_> {
     Url { scheme: url.scheme(), authority: url.authority(), path: url.path(), query: url.query() }
 }
 
-/// Treats a closure's value as the `reqwest::Response` that it may be. Which it is, is settled at
-/// compile time.
+/// Treats a closure's value as a `reqwest::Response` if it is one, which is known at compile time.
 pub mod as_response {
     use std::ops::Range;
 

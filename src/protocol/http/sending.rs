@@ -79,7 +79,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             propagates: rules.http.propagate,
             faults_are_errors: facts.marks.faults_are_errors,
             answers_caller: is_route || facts.responds,
-            is_spent: false,
+            is_exhausted: false,
             extras,
             charge: facts.marks.charge,
             has_long_body,
@@ -142,7 +142,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
         }
     }
 
-    /// Writes the terms of an attempt into its headers. It runs inside that attempt.
+    /// Writes an attempt's deadline and priority into its headers. This runs inside that attempt.
     #[inline(never)]
     fn describe(&self, attempt: &Attempt, headers: &mut HeaderMap) {
         let deadline = attempt.deadline.min(self.deadline);

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use crate::engine::Deadline;
 use crate::util::time::{Alarm, Moment};
 
-/// It takes a timer only while the reader waits.
+/// Times a reader's waits, and holds a timer only during one.
 pub struct StallTimer {
     alarm: Alarm,
     deadline: Deadline,

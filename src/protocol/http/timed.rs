@@ -24,7 +24,7 @@ pub struct Timed {
 
 struct State {
     body: UnsyncBoxBody<Bytes, BoxError>,
-    /// Gone once the body has ended or the time is up.
+    /// This is `None` once the body has ended or the time is up.
     expiry: Option<Box<Expiry>>,
     /// The timeout, until the reader has been given it.
     error: Option<BoxError>,

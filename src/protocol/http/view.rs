@@ -19,7 +19,7 @@ pub struct RequestView<'a> {
     pub path: &'a str,
     pub version: Version,
     pub headers: &'a HeaderMap,
-    /// reqwest keeps its extensions to itself.
+    /// This is `None` for reqwest, which does not expose a request's extensions.
     pub extensions: Option<&'a Extensions>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> RequestView<'a> {
         None
     }
 
-    /// Callers can invent methods, but not operations.
+    /// Returns the method's name. Unknown methods share one, so callers cannot invent operations.
     pub fn method_name(&self) -> &str {
         match self.method.as_str() {
             known @ ("GET" | "HEAD" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "TRACE"
@@ -45,8 +45,8 @@ impl<'a> RequestView<'a> {
         }
     }
 
-    /// Whether the request may go again, whether beside itself, and whether it is a write.
-    /// `is_declared` says that its handle is marked as idempotent.
+    /// Returns whether the request may be retried, whether it may be hedged, and whether it is a
+    /// write. `is_declared` says that its handle is marked as idempotent.
     pub fn safety(
         &self,
         side: Side,
@@ -87,8 +87,8 @@ impl<'a> RequestView<'a> {
         WriteId::new(FixedState::default().hash_one(name) as u32)
     }
 
-    /// Whether it has an `Idempotency-Key` that means something. On a route, any caller could send
-    /// a key that the handler knows nothing of.
+    /// Returns whether the request has an `Idempotency-Key` that can be trusted. On a route, any
+    /// caller could send a key that the handler knows nothing of.
     pub fn has_key(&self, side: Side) -> bool {
         let is_empty = |key: &[u8]| matches!(key.trim_ascii(), b"" | b"\"\"");
         side == Side::Client
@@ -106,7 +106,6 @@ impl<'a> RequestView<'a> {
     }
 }
 
-/// Where a client's request goes.
 pub struct Destination<'a> {
     pub scheme: &'a str,
     pub host: &'a str,

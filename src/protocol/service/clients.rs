@@ -17,7 +17,7 @@ const UNUSED: Duration = Duration::from_secs(120);
 pub type Clients<S> = Arc<dyn Fn(&Endpoint) -> Result<S, BoxError> + Send + Sync>;
 
 struct Made<S> {
-    /// Each with its last use.
+    /// Each endpoint's service, with the time of its last use.
     services: HashMap<Endpoint, (S, Moment), foldhash::fast::RandomState>,
     sweep_at: Moment,
 }
@@ -34,7 +34,7 @@ impl<S: Clone> Made<S> {
     }
 }
 
-/// Keeps what `make` has made.
+/// Wraps `make` so that each endpoint's service is made once and reused.
 pub fn kept<S: Clone + Send + 'static>(
     make: impl Fn(Endpoint) -> Result<S, BoxError> + Send + Sync + 'static,
 ) -> Clients<S> {
@@ -44,7 +44,7 @@ pub fn kept<S: Clone + Send + 'static>(
         if let Some(service) = made.lock().get(endpoint, now) {
             return Ok(service);
         }
-        // It may be slow, so it runs outside the lock. Of two that race, the first is kept.
+        // `make` may be slow, so it runs outside the lock. If two calls race, the first is kept.
         let service = make(endpoint.clone())?;
         Ok(made.lock().services.entry(endpoint.clone()).or_insert((service, now)).0.clone())
     })

@@ -30,7 +30,7 @@ pub trait Source: Clone {
     type Stack: Stack;
 
     /// Whether a request's [`UsePolicy`] means anything here.
-    const OBEYS_CHOICE: bool = false;
+    const APPLIES_CHOICE: bool = false;
 
     /// The current plan, or the one of the request's `choice`, and the operation if the user has
     /// named one.
@@ -178,7 +178,7 @@ where
             marks: self.source.marks(),
         };
         let choice =
-            if Src::OBEYS_CHOICE { Calls::Replay::take_choice(&mut request) } else { None };
+            if Src::APPLIES_CHOICE { Calls::Replay::take_choice(&mut request) } else { None };
         let invoker = ServiceInvoker::new(self.inner.clone(), self.clients.as_ref());
         ResponseFuture::new(run(&self.source, choice, request, facts, invoker))
     }

@@ -173,20 +173,20 @@ impl<Req: HttpRequest, Res: HttpResponse, E> Delivery<HttpCall<Req, Res>, E> for
     }
 }
 
-/// The way to give up that suits this protocol and error.
-pub trait Usual<E> {
+/// The way to give up that [`Auto`] chooses for this protocol and error.
+pub trait DefaultDelivery<E> {
     type Way;
 }
 
-impl<T, Request, E> Usual<E> for Opaque<T, Request> {
+impl<T, Request, E> DefaultDelivery<E> for Opaque<T, Request> {
     type Way = Typed;
 }
 
-impl<Req: HttpRequest, Res, E: KnownError> Usual<E> for HttpCall<Req, Res> {
+impl<Req: HttpRequest, Res, E: KnownError> DefaultDelivery<E> for HttpCall<Req, Res> {
     type Way = E::Way;
 }
 
-impl<Proto: Protocol + Usual<E, Way: Delivery<Proto, E>>, E> Delivery<Proto, E> for Auto {
+impl<Proto: Protocol + DefaultDelivery<E, Way: Delivery<Proto, E>>, E> Delivery<Proto, E> for Auto {
     type Error = <Proto::Way as Delivery<Proto, E>>::Error;
     const RESPONDS: bool = Proto::Way::RESPONDS;
 
@@ -222,7 +222,7 @@ impl<E> KnownError for PolicyError<E> {
     type Way = Flat;
 }
 
-// For any lifetime, since inside an async block the compiler no longer knows that it is 'static.
+// This covers any lifetime, since in an async block the compiler forgets that it is 'static.
 impl KnownError for Box<dyn Error + Send + Sync + '_> {
     type Way = Typed;
 }
