@@ -119,7 +119,7 @@ impl From<Error> for PolicyError<BoxError> {
     }
 }
 
-/// So that `?` also works on reading the body.
+/// Lets `?` work on reading the body too.
 impl From<reqwest::Error> for PolicyError<BoxError> {
     fn from(error: reqwest::Error) -> Self {
         Self::Inner(error.into())

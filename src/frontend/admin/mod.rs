@@ -63,7 +63,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// It is read-only until it is given a token.
+    /// Creates the router's settings. It is read-only until it is given a token.
     pub fn new(registry: &Registry) -> Self {
         Self { registry: registry.clone(), token: None }
     }
@@ -195,7 +195,7 @@ async fn command(
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// Waits up to two seconds for that.
+/// Waits up to two seconds for the policy's orders to reach the store. Returns whether they have.
 async fn reaches_the_store(registry: &Registry, policy: &str) -> bool {
     for _ in 0..200 {
         if !registry.has_unsent_orders(policy) {
