@@ -307,7 +307,7 @@ mod tests {
                     (&*recorded, state),
                     ("" | "OHC", CircuitState::Closed) | ("O", CircuitState::Open)
                 ),
-                "{heard}"
+                "{recorded}"
             );
         });
     }
