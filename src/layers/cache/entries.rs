@@ -22,7 +22,7 @@ const SMALL: u64 = 16 << 10;
 pub type Key = Arc<[u8]>;
 
 #[derive(Clone)]
-pub enum Cached {
+pub enum Row {
     Entry(Arc<CacheEntry>),
     /// The last response could not be shared, so calls are not coalesced until this moment.
     Unshareable(Moment),
@@ -31,44 +31,44 @@ pub enum Cached {
 }
 
 pub struct Entries {
-    table: quick_cache::sync::Cache<Key, Cached, BySize, DefaultHashBuilder, BySize>,
+    table: quick_cache::sync::Cache<Key, Row, BySize, DefaultHashBuilder, BySize>,
     max_size: u64,
     max_entry_size: u64,
     /// The bytes that all reservations hold together.
     recording: AtomicU64,
     /// How many rows of the table are reservations.
     reservations: AtomicU64,
-    next_reservation: AtomicU64,
+    next_id: AtomicU64,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Key, Cached> for BySize {
-    fn weight(&self, key: &Key, cached: &Cached) -> u64 {
-        let size = match cached {
-            Cached::Entry(entry) => entry.size(),
-            Cached::Unshareable(_) => 0,
-            Cached::Reservation(size) => *size,
+impl Weighter<Key, Row> for BySize {
+    fn weight(&self, key: &Key, row: &Row) -> u64 {
+        let size = match row {
+            Row::Entry(entry) => entry.size(),
+            Row::Unshareable(_) => 0,
+            Row::Reservation(size) => *size,
         };
         size.saturating_add(key.len() as u64 + OVERHEAD)
     }
 }
 
-impl Lifecycle<Key, Cached> for BySize {
+impl Lifecycle<Key, Row> for BySize {
     /// Evicted values are collected here, to be dropped outside the table's lock.
-    type RequestState = Vec<Cached>;
+    type RequestState = Vec<Row>;
 
-    fn begin_request(&self) -> Vec<Cached> {
+    fn begin_request(&self) -> Vec<Row> {
         Vec::new()
     }
 
-    fn is_pinned(&self, _: &Key, cached: &Cached) -> bool {
-        matches!(cached, Cached::Reservation(_))
+    fn is_pinned(&self, _: &Key, row: &Row) -> bool {
+        matches!(row, Row::Reservation(_))
     }
 
-    fn on_evict(&self, evicted: &mut Vec<Cached>, _: Key, cached: Cached) {
-        evicted.push(cached);
+    fn on_evict(&self, evicted: &mut Vec<Row>, _: Key, row: Row) {
+        evicted.push(row);
     }
 }
 
@@ -93,48 +93,40 @@ impl Entries {
             .unwrap_or_else(|_| unreachable!("both capacities are set"));
         let table =
             quick_cache::sync::Cache::with_options(sizes, BySize, Default::default(), BySize);
-        for (key, cached) in previous.iter().flat_map(|previous| previous.table.iter()) {
-            if !matches!(cached, Cached::Reservation(_)) {
-                table.insert(key, cached);
+        for (key, row) in previous.iter().flat_map(|previous| previous.table.iter()) {
+            if !matches!(row, Row::Reservation(_)) {
+                table.insert(key, row);
             }
         }
-        let (recording, reservations, next_reservation) = Default::default();
-        Arc::new(Self {
-            table,
-            max_size,
-            max_entry_size,
-            recording,
-            reservations,
-            next_reservation,
-        })
+        let (recording, reservations, next_id) = Default::default();
+        Arc::new(Self { table, max_size, max_entry_size, recording, reservations, next_id })
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<Cached> {
-        let is_invalidated =
-            |it: &Cached| matches!(it, Cached::Entry(it) if !it.version.is_current());
-        let cached = self.table.get(key)?;
-        if is_invalidated(&cached) {
+    pub fn get(&self, key: &[u8]) -> Option<Row> {
+        let is_invalidated = |it: &Row| matches!(it, Row::Entry(it) if !it.version.is_current());
+        let row = self.table.get(key)?;
+        if is_invalidated(&row) {
             self.table.remove_if(key, is_invalidated);
             return None;
         }
-        Some(cached)
+        Some(row)
     }
 
     /// Stores or removes the key's value, unless a fetch that began later has stored an entry.
-    pub fn put(&self, key: &Key, cached: Option<Cached>, requested_at: Moment) {
-        if matches!(self.table.peek(key), Some(Cached::Entry(kept)) if kept.requested_at > requested_at)
+    pub fn put(&self, key: &Key, row: Option<Row>, requested_at: Moment) {
+        if matches!(self.table.peek(key), Some(Row::Entry(kept)) if kept.requested_at > requested_at)
         {
             return;
         }
-        match cached {
-            Some(cached) => self.table.insert(key.clone(), cached),
+        match row {
+            Some(row) => self.table.insert(key.clone(), row),
             None => drop(self.table.remove(key)),
         }
     }
 
     pub fn clear(&self) {
-        self.table.retain(|_, cached| matches!(cached, Cached::Reservation(_)));
+        self.table.retain(|_, row| matches!(row, Row::Reservation(_)));
     }
 
     pub fn max_entry_size(&self) -> u64 {
@@ -160,7 +152,7 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn new(entries: &Arc<Entries>) -> Self {
-        let number = entries.next_reservation.fetch_add(1, Relaxed).to_le_bytes();
+        let number = entries.next_id.fetch_add(1, Relaxed).to_le_bytes();
         let key = [Kind::Reservation as u8].into_iter().chain(number).collect();
         Self { entries: entries.clone(), key, size: 0, is_in_table: false }
     }
@@ -180,7 +172,7 @@ impl Reservation {
         if !std::mem::replace(&mut self.is_in_table, true) {
             reservations.fetch_add(1, Relaxed);
         }
-        table.insert(self.key.clone(), Cached::Reservation(self.size));
+        table.insert(self.key.clone(), Row::Reservation(self.size));
         true
     }
 

@@ -44,12 +44,9 @@ impl CacheEntry {
 
     #[inline]
     pub fn expires(&self, options: &CacheOptions) -> Moment {
-        match self.freshness.lifetime {
-            None => self.received_at + options.ttl,
-            Some(lifetime) => Moment::from_bits(
-                (self.requested_at + lifetime).bits().saturating_sub(nanos(self.freshness.age)),
-            ),
-        }
+        let Some(lifetime) = self.freshness.lifetime else { return self.received_at + options.ttl };
+        let without_age = self.requested_at + lifetime;
+        Moment::from_bits(without_age.bits().saturating_sub(nanos(self.freshness.age)))
     }
 
     #[inline]
@@ -58,11 +55,8 @@ impl CacheEntry {
     }
 
     pub fn may_answer_errors(&self, options: &CacheOptions, now: Moment) -> bool {
-        self.is_within(
-            self.freshness.stale_if_error.unwrap_or(options.stale_if_error),
-            options,
-            now,
-        )
+        let span = self.freshness.stale_if_error.unwrap_or(options.stale_if_error);
+        self.is_within(span, options, now)
     }
 
     pub fn may_answer_while_fetching(&self, options: &CacheOptions, now: Moment) -> bool {

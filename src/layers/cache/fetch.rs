@@ -7,7 +7,7 @@ use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use tokio::runtime::Handle;
 
-use super::entries::{Cached, Key};
+use super::entries::{Key, Row};
 use super::entry::{CacheEntry, Content, Freshness};
 use super::flights::{FetchResult, Leader, SharedFailure};
 use super::http::request::{Conditions, Requester};
@@ -15,11 +15,11 @@ use super::http::response;
 use super::http::stored::{Stored, add_status};
 use super::index::Version;
 use super::recording::Recording;
-use super::reply::{self, Source};
+use super::reply::{self, HowServed};
 use super::{Cache, CacheOptions};
 use crate::engine::caching::{CacheResponse, HttpCacheResponse};
 use crate::engine::{Stack, StepContext, nesting};
-use crate::errors::outcome::{Failure, Outcome, Refusal};
+use crate::errors::outcome::{Failure, Outcome};
 use crate::errors::verdict::Verdict;
 use crate::errors::{Fault, Kind, TimeoutScope};
 use crate::util::time::Moment;
@@ -46,22 +46,19 @@ impl Fetch {
     /// Stores the outcome if it is cacheable, notifies the waiters, and returns it for the caller.
     pub fn finish<Set: Stack>(self, outcome: Outcome, call: &mut StepContext<'_, Set>) -> Outcome {
         restore(self.replaced.as_ref(), call);
-        match &outcome {
+        let is_for_caller_only = match &outcome {
             // `before_retry` changed the headers, so the response may not belong to this key.
-            _ if call.history.has_changed_request => {
-                self.end(&FetchResult::Unshareable);
+            _ if call.history.has_changed_request => true,
+            Outcome::Refused(refusal) => self.is_per_caller(refusal.kind(), call),
+            Outcome::Failed(it) => {
+                call.is_in_doubt() || self.requester.is_rate_limited(&it.verdict)
             }
+            _ => false,
+        };
+        match &outcome {
+            _ if is_for_caller_only => self.end(&FetchResult::Unshareable),
             Outcome::Success => self.store_response(call),
-            Outcome::Refused(refusal) if is_per_caller(**refusal, self.requester, call) => {
-                self.end(&FetchResult::Unshareable);
-            }
             Outcome::Refused(refusal) => self.end(&FetchResult::Refused(**refusal)),
-            Outcome::Failed(failure)
-                if call.is_in_doubt()
-                    || is_caller_rate_limited(&failure.verdict, self.requester) =>
-            {
-                self.end(&FetchResult::Unshareable);
-            }
             // Dropping the `Leader` makes the waiters look again, and one of them takes over.
             Outcome::Failed(failure) if self.hit_caller_deadline(failure, call) => {}
             Outcome::Failed(failure) if is_outage(&failure.verdict) => {
@@ -78,6 +75,13 @@ impl Fetch {
         outcome
     }
 
+    /// Returns whether another caller with the same request might not be refused.
+    fn is_per_caller<Set: Stack>(&self, kind: Kind, call: &StepContext<'_, Set>) -> bool {
+        matches!(kind, Kind::Overloaded | Kind::MissingPeerAddress)
+            || (kind == Kind::RateLimitRejected && self.requester.is_route)
+            || call.rules().refusals_per_caller.contains(&kind)
+    }
+
     /// Returns whether the fetch ran out of its caller's time, which only an inline fetch can.
     fn hit_caller_deadline<Set: Stack>(
         &self,
@@ -91,22 +95,20 @@ impl Fetch {
             && self.cache.time_limit.is_none_or(|limit| callers.at() < self.requested_at + limit)
     }
 
+    fn entry(&self, content: Content, freshness: Freshness, received_at: Moment) -> CacheEntry {
+        let (version, requested_at) = (self.version.clone(), self.requested_at);
+        CacheEntry { content, freshness, version, requested_at, received_at }
+    }
+
     fn store_response<Set: Stack>(self, call: &mut StepContext<'_, Set>) {
         call.attach_guards();
-        let (received_at, why) =
-            (call.now(), self.previous.as_ref().map_or(Source::Miss, |_| Source::Stale));
-        let entry = |content, freshness| CacheEntry {
-            content,
-            freshness,
-            version: self.version.clone(),
-            requested_at: self.requested_at,
-            received_at,
-        };
+        let received_at = call.now();
+        let how = if self.previous.is_some() { HowServed::Stale } else { HowServed::Miss };
+        let max_size = self.cache.entries.max_entry_size();
+        let entry = |content, freshness| self.entry(content, freshness, received_at);
         let response = match call.request.cache_response(&Outcome::Success) {
             Some(CacheResponse::Http(response)) => response,
-            Some(CacheResponse::Value { copy, size })
-                if size <= self.cache.entries.max_entry_size() =>
-            {
+            Some(CacheResponse::Value { copy, size }) if size <= max_size => {
                 let entry = entry(Content::Value { value: copy, size }, Freshness::default());
                 return self.succeed(Arc::new(entry));
             }
@@ -115,24 +117,20 @@ impl Fetch {
         if response.status == StatusCode::NOT_MODIFIED && self.replaced.is_some() {
             let is_conditional = self.requester.is_conditional;
             if let Some(entry) = self.confirm(response, received_at) {
-                reply::replay(&entry, Source::Confirmed, is_conditional, call);
+                reply::replay(&entry, HowServed::Confirmed, is_conditional, call);
             }
             return;
         }
 
         let freshness = response::freshness(response, self.requester, &self.cache.key_rules);
-        let entry =
-            freshness.map(|freshness| entry(Content::Http(Stored::new(response)), freshness));
+        let entry = freshness.map(|it| entry(Content::Http(Stored::new(response)), it));
         let length =
             response.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        // A 304 or a transient error says nothing new, so the previous entry stays.
+        let keeps_previous = response.status == StatusCode::NOT_MODIFIED
+            || (self.previous.is_some() && is_transient(response.status));
         match (entry, Handle::try_current()) {
-            // A 304 or a transient error says nothing new, so the previous entry stays.
-            (None, _) if response.status == StatusCode::NOT_MODIFIED => {
-                self.end(&FetchResult::Unshareable)
-            }
-            (None, _) if self.previous.is_some() && is_transient(response.status) => {
-                self.end(&FetchResult::Unshareable);
-            }
+            (None, _) if keeps_previous => self.end(&FetchResult::Unshareable),
             (Some(entry), _) if !call.request.streams(&Outcome::Success) => {
                 self.succeed(Arc::new(entry))
             }
@@ -146,16 +144,12 @@ impl Fetch {
             _ => self.mark_uncacheable(),
         }
         if let Some(headers) = call.request.headers_mut() {
-            add_status(headers, why.member());
+            add_status(headers, how.member());
         }
     }
 
     /// Renews the previous entry after a 304, and returns the entry to serve.
-    fn confirm(
-        self,
-        not_modified: HttpCacheResponse<'_>,
-        received_at: Moment,
-    ) -> Option<Arc<CacheEntry>> {
+    fn confirm(self, not_modified: HttpCacheResponse<'_>, now: Moment) -> Option<Arc<CacheEntry>> {
         let previous = self.previous.clone()?;
         let Content::Http(stored) = &previous.content else { return None };
         let Some(stored) = stored.confirmed_by(not_modified.headers) else {
@@ -163,19 +157,10 @@ impl Fetch {
             self.put(None);
             return Some(previous);
         };
-        let response = HttpCacheResponse {
-            status: stored.as_response().status,
-            headers: stored.as_response().headers,
-            ..not_modified
-        };
+        let HttpCacheResponse { status, headers, .. } = stored.as_response();
+        let response = HttpCacheResponse { status, headers, ..not_modified };
         let freshness = response::freshness(response, self.requester, &self.cache.key_rules);
-        let entry = Arc::new(CacheEntry {
-            content: Content::Http(stored),
-            freshness: freshness.unwrap_or_default(),
-            version: self.version.clone(),
-            requested_at: self.requested_at,
-            received_at,
-        });
+        let entry = Arc::new(self.entry(Content::Http(stored), freshness.unwrap_or_default(), now));
         match freshness {
             Some(_) => self.succeed(entry.clone()),
             None => self.mark_uncacheable(),
@@ -187,22 +172,17 @@ impl Fetch {
     pub fn succeed(self, entry: Arc<CacheEntry>) {
         let options = &self.cache.options;
         let is_kept = entry.is_worth_keeping(options, entry.received_at);
-        match (is_kept, entry.needs_validation_for_each(options)) {
-            (false, true) => self.mark_uncacheable(),
-            (_, is_for_one) => {
-                self.put(is_kept.then(|| Cached::Entry(entry.clone())));
-                self.end(&if is_for_one {
-                    FetchResult::Unshareable
-                } else {
-                    FetchResult::Entry(entry)
-                });
-            }
+        let is_shared = !entry.needs_validation_for_each(options);
+        if !is_kept && !is_shared {
+            return self.mark_uncacheable();
         }
+        self.put(is_kept.then(|| Row::Entry(entry.clone())));
+        self.end(&if is_shared { FetchResult::Entry(entry) } else { FetchResult::Unshareable });
     }
 
     /// Sends the waiters off to make their own calls, and stops coalescing this key for a while.
     pub fn mark_uncacheable(self) {
-        self.put(Some(Cached::Unshareable(self.requested_at + UNCACHEABLE_FOR)));
+        self.put(Some(Row::Unshareable(self.requested_at + UNCACHEABLE_FOR)));
         self.end(&FetchResult::Unshareable);
     }
 
@@ -210,7 +190,7 @@ impl Fetch {
     pub fn stall(&mut self) {
         let Some(leader) = self.leader.take() else { return };
         if self.previous.is_none() {
-            self.put(Some(Cached::Unshareable(self.requested_at + UNCACHEABLE_FOR)));
+            self.put(Some(Row::Unshareable(self.requested_at + UNCACHEABLE_FOR)));
         }
         leader.notify(&FetchResult::Stalled);
     }
@@ -221,9 +201,9 @@ impl Fetch {
         }
     }
 
-    fn put(&self, cached: Option<Cached>) {
+    fn put(&self, row: Option<Row>) {
         if self.version.is_current() {
-            self.cache.entries.put(&self.key, cached, self.requested_at);
+            self.cache.entries.put(&self.key, row, self.requested_at);
             self.cache.counters.show_size(&self.cache.entries);
         }
     }
@@ -246,22 +226,10 @@ fn is_transient(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status.as_u16(), 408 | 429)
 }
 
-/// Whether another caller with the same request might not be refused.
-fn is_per_caller<Set: Stack>(
-    refusal: Refusal,
-    requester: Requester,
-    call: &StepContext<'_, Set>,
-) -> bool {
-    let kind = refusal.kind();
-    matches!(kind, Kind::Overloaded | Kind::MissingPeerAddress)
-        || (kind == Kind::RateLimitRejected && requester.is_route)
-        || call.rules().refusals_per_caller.contains(&kind)
-}
-
-/// Whether a rate limiter's layer inside a route's cache has turned the caller away.
-pub fn is_caller_rate_limited(verdict: &Verdict, requester: Requester) -> bool {
-    requester.is_route
-        && verdict
-            .nested
-            .is_some_and(|nested| nested.standalone && nested.kind == Kind::RateLimitRejected)
+impl Requester {
+    /// Returns whether a rate limiter's layer inside a route's cache has rejected this caller.
+    pub fn is_rate_limited(self, verdict: &Verdict) -> bool {
+        let nested = verdict.nested.filter(|nested| nested.standalone);
+        self.is_route && nested.is_some_and(|nested| nested.kind == Kind::RateLimitRejected)
+    }
 }

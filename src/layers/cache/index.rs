@@ -33,16 +33,16 @@ pub struct Version {
 impl Index {
     /// The policy's index, which lasts for as long as any of its plans has a cache.
     pub fn of(slot: &CacheSlot) -> Arc<Self> {
-        let mut cached = slot.index.lock();
-        let index: Arc<Self> = cached.as_ref().and_then(upgrade).unwrap_or_default();
-        *cached = Some(Arc::<Self>::downgrade(&index));
+        let mut row = slot.index.lock();
+        let index: Arc<Self> = row.as_ref().and_then(upgrade).unwrap_or_default();
+        *row = Some(Arc::<Self>::downgrade(&index));
         slot.is_used.store(true, Relaxed);
         index
     }
 
     pub fn find(slot: &CacheSlot) -> Option<Arc<Self>> {
-        let cached = slot.index.lock();
-        let index = cached.as_ref().and_then(upgrade);
+        let row = slot.index.lock();
+        let index = row.as_ref().and_then(upgrade);
         slot.is_used.store(index.is_some(), Relaxed);
         index
     }
@@ -121,7 +121,7 @@ impl Drop for Resource {
         let Some(index) = self.index.upgrade() else { return };
         let mut all = index.0.lock();
         // A successor may have taken the name.
-        if all.get(&self.name).is_some_and(|cached| std::ptr::eq(cached.as_ptr(), self)) {
+        if all.get(&self.name).is_some_and(|row| std::ptr::eq(row.as_ptr(), self)) {
             all.remove(&self.name);
         }
     }

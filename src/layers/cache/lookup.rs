@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::Cache;
 use super::counters::Served;
 use super::detached::{Detached, ORPHAN_TIMEOUT};
-use super::entries::{Cached, Key};
+use super::entries::{Key, Row};
 use super::entry::{CacheEntry, Content};
 use super::fetch::{Fetch, restore};
 use super::flights::FlightRole;
 use super::http::request::{Conditions, RequestDirectives, Requester};
 use super::key::{self, KeyBuffer, Role};
 use super::pending::{PendingLookup, Read, Stage};
-use super::reply::{self, Source, StaleReason};
+use super::reply::{self, HowServed, StaleReason};
 use super::write::Write;
 use crate::engine::nesting::{self, Address};
 use crate::engine::{Has, Step, StepContext};
@@ -41,17 +41,17 @@ pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
         }
     };
     loop {
-        let cached = cache.entries.get(key.bytes());
-        if let Some(Cached::Entry(entry)) = &cached
+        let row = cache.entries.get(key.bytes());
+        if let Some(Row::Entry(entry)) = &row
             && satisfies(entry, directives, cache, call)
             && let Some(outcome) =
-                reply::replay(entry, Source::Hit, directives.is_conditional, call)
+                reply::replay(entry, HowServed::Hit, directives.is_conditional, call)
         {
             cache.counters.count(Served::Hit, call.reporter());
             return Found::Done(outcome);
         }
         let (key, request) = (key.bytes().into(), (requester, directives));
-        if let Some(found) = miss::<Set, Inner>(cache, key, cached, request, may_coalesce, call) {
+        if let Some(found) = miss::<Set, Inner>(cache, key, row, request, may_coalesce, call) {
             return found;
         }
     }
@@ -71,23 +71,21 @@ fn satisfies<Set: Has<Cache>>(
         && entry.version.is_certain()
 }
 
-/// Joins or starts a fetch. Returns `None` if an entry has been stored since `cached` was read.
+/// Joins or starts a fetch. Returns `None` if an entry has been stored since `row` was read.
 #[inline(never)]
 fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
     key: Key,
-    cached: Option<Cached>,
+    row: Option<Row>,
     (requester, directives): (Requester, RequestDirectives),
     may_coalesce: bool,
     call: &mut StepContext<'_, Set>,
 ) -> Option<Found> {
     let (now, options) = (call.now(), &cache.options);
-    let (previous, is_uncacheable) = match cached {
-        Some(Cached::Entry(entry)) => {
-            (Some(entry.clone()), entry.needs_validation_for_each(options))
-        }
-        Some(Cached::Unshareable(until)) => (None, now < until),
-        Some(Cached::Reservation(_)) | None => (None, false),
+    let (previous, is_uncacheable) = match row {
+        Some(Row::Entry(entry)) => (Some(entry.clone()), entry.needs_validation_for_each(options)),
+        Some(Row::Unshareable(until)) => (None, now < until),
+        Some(Row::Reservation(_)) | None => (None, false),
     };
     let stale = previous.clone().filter(|_| directives.allow_stale());
     let mut read = Read::new(stale, requester, options, call);
@@ -115,9 +113,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
         let closes_at =
             cache.time_limit.map_or(deadline.min(now + ORPHAN_TIMEOUT), |limit| now + limit);
         let has_new_entry = || match cache.entries.get(&key) {
-            Some(Cached::Entry(entry)) => {
-                previous.as_ref().is_none_or(|seen| !Arc::ptr_eq(seen, &entry))
-            }
+            Some(Row::Entry(new)) => previous.as_ref().is_none_or(|seen| !Arc::ptr_eq(seen, &new)),
             _ => false,
         };
         match cache.flights.join_or_lead(&key, &version, (now, closes_at), has_new_entry) {
@@ -144,10 +140,9 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
             replaced: replaced.clone(),
             leader,
         });
-        let detached = if fetch.leader.is_some() {
-            Detached::start::<Set, Inner>(fetch, call)
-        } else {
-            Err(fetch)
+        let detached = match fetch.leader {
+            Some(_) => Detached::start::<Set, Inner>(fetch, call),
+            None => Err(fetch),
         };
         match detached {
             Ok(detached) => read.stage = Stage::Detached(detached),

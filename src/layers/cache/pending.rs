@@ -10,10 +10,10 @@ use tokio::sync::oneshot;
 use super::counters::Served;
 use super::detached::Detached;
 use super::entry::CacheEntry;
-use super::fetch::{Fetch, is_caller_rate_limited, is_outage};
+use super::fetch::{Fetch, is_outage};
 use super::flights::FetchResult;
 use super::http::request::Requester;
-use super::reply::{self, Source, StaleReason};
+use super::reply::{self, HowServed, StaleReason};
 use super::write::Write;
 use super::{Cache, CacheOptions};
 use crate::engine::{Cancel, Deadline, Stack, StepContext, nesting};
@@ -72,19 +72,11 @@ impl Read {
             if !inherited.is_none() && stale.may_answer_errors(options, candidate.at()) {
                 stale_deadline = candidate;
             }
-            soft_timeout_at = options
-                .soft_timeout
-                .map_or(Moment::NEVER, |soft| started + soft)
-                .min(stale_deadline.at());
+            let soft = options.soft_timeout.map_or(Moment::NEVER, |soft| started + soft);
+            soft_timeout_at = soft.min(stale_deadline.at());
         }
-        Self {
-            stage: Stage::Inline(None),
-            stale,
-            stale_deadline,
-            soft_timeout_at,
-            overdue_at: Moment::NEVER,
-            requester,
-        }
+        let (stage, overdue_at) = (Stage::Inline(None), Moment::NEVER);
+        Self { stage, stale, stale_deadline, soft_timeout_at, overdue_at, requester }
     }
 
     pub fn wait_for(
@@ -129,9 +121,8 @@ impl Read {
         if call.poll_until(self.overdue_at).is_ready() {
             let limit = cache.time_limit.unwrap_or_default();
             let outcome = call.time_out(limit, TimeoutScope::Total, |_| Cancel::Neutral);
-            return Poll::Ready(Progress::Done(
-                self.serve_stale(StaleReason::Slow, cache, call).unwrap_or(outcome),
-            ));
+            let stale = self.serve_stale(StaleReason::Slow, cache, call);
+            return Poll::Ready(Progress::Done(stale.unwrap_or(outcome)));
         }
         // The call never reaches the timeout's step, so the request's deadline is enforced here.
         let own = call.facts.deadline;
@@ -152,16 +143,14 @@ impl Read {
             None => return Progress::LookAgain { may_coalesce: true },
             Some(FetchResult::Unshareable) => return alone,
             Some(FetchResult::Stalled) => {
-                return self
-                    .serve_stale(StaleReason::Slow, cache, call)
-                    .map_or(alone, Progress::Done);
+                let stale = self.serve_stale(StaleReason::Slow, cache, call);
+                return stale.map_or(alone, Progress::Done);
             }
             Some(FetchResult::Entry(entry)) => {
-                match reply::replay(&entry, Source::Coalesced, self.requester.is_conditional, call)
-                {
-                    Some(outcome) => outcome,
-                    None => return alone,
-                }
+                let is_conditional = self.requester.is_conditional;
+                let served = reply::replay(&entry, HowServed::Coalesced, is_conditional, call);
+                let Some(outcome) = served else { return alone };
+                outcome
             }
             Some(FetchResult::Refused(refusal)) => call.refuse(refusal),
             Some(FetchResult::Failed(shared)) => {
@@ -193,7 +182,7 @@ impl Read {
             }
             Outcome::Failed(failure)
                 if is_outage(&failure.verdict)
-                    && !is_caller_rate_limited(&failure.verdict, self.requester)
+                    && !self.requester.is_rate_limited(&failure.verdict)
                     && !call.is_in_doubt() =>
             {
                 Some(StaleReason::Failed(failure.verdict.status))
@@ -229,8 +218,8 @@ impl Read {
         if !is_allowed {
             return None;
         }
-        let why = Source::InPlaceOf(reason, now.since(stale.expires(options)).as_secs() + 1);
-        let outcome = reply::replay(stale, why, self.requester.is_conditional, call)?;
+        let how = HowServed::InPlaceOf(reason, now.since(stale.expires(options)).as_secs() + 1);
+        let outcome = reply::replay(stale, how, self.requester.is_conditional, call)?;
         // The guards belong to the failed response, which is dropped.
         call.guards = None;
         cache.counters.count(Served::Stale, call.reporter());

@@ -9,7 +9,7 @@ use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Outcome;
 
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum HowServed {
     Hit,
     /// The request was forwarded because the key had no entry (`Miss`) or a stale one (`Stale`).
     Miss,
@@ -29,7 +29,7 @@ pub enum StaleReason {
     Failed(Option<StatusCode>),
 }
 
-impl Source {
+impl HowServed {
     /// Returns this cache's member of the `Cache-Status` list (RFC 9211).
     #[inline]
     pub fn member(self) -> HeaderValue {
@@ -55,25 +55,25 @@ fn stale_status(reason: StaleReason, seconds: u64) -> HeaderValue {
         }
     };
     let member = format!("tower-policy; {way}; ttl=-{seconds}; detail={detail}");
-    member.try_into().unwrap_or_else(|_| Source::Stale.member())
+    member.try_into().unwrap_or_else(|_| HowServed::Stale.member())
 }
 
 /// Serves the entry. Returns `None` if its value is of another type than the call's.
 #[inline]
 pub fn replay<Set: Stack>(
     entry: &CacheEntry,
-    why: Source,
+    how: HowServed,
     is_conditional: bool,
     call: &mut StepContext<'_, Set>,
 ) -> Option<Outcome> {
     let age = entry.age(call.now());
-    let stale = (entry.freshness.came_stale || matches!(why, Source::InPlaceOf(..)))
+    let stale = (entry.freshness.came_stale || matches!(how, HowServed::InPlaceOf(..)))
         .then_some(Stale { age });
     let kept = match &entry.content {
         Content::Value { value, .. } => Replayed::Value(value),
         Content::Http(stored) => {
-            let is_confirmed = matches!(why, Source::Confirmed);
-            let mut response = stored.response((!is_confirmed).then_some(age), why.member());
+            let is_confirmed = matches!(how, HowServed::Confirmed);
+            let mut response = stored.response((!is_confirmed).then_some(age), how.member());
             let request = call.request.kept_headers();
             if is_conditional && request.is_some_and(|request| stored.matches_conditions(request)) {
                 make_not_modified(&mut response);
