@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::ledger::{Fit, Ledger, Receipt};
-use super::queue::Ticket;
+use super::queue::WaiterId;
 use super::quota::Quota;
 use super::server::Sent;
 use super::shared::{Booking, StoreCall};
@@ -43,7 +43,7 @@ pub enum Stage {
     New,
     AwaitingStore(StoreCall),
     /// The call is in the local queue. The `Fit` is the turn that it expected when it joined.
-    Queued(Ticket, Fit),
+    Queued(WaiterId, Fit),
     /// The store has booked a permit for this moment.
     Booked(Moment, Receipt),
     Admitted,
@@ -206,8 +206,8 @@ impl RateLimiter {
                     call.forget_time();
                     self.apply_store_reply(reply, admission, call)
                 }
-                &mut Stage::Queued(ticket, expected) => {
-                    ready!(self.poll_queue(ticket, expected, admission, call, cx))
+                &mut Stage::Queued(id, expected) => {
+                    ready!(self.poll_queue(id, expected, admission, call, cx))
                 }
                 &mut Stage::Booked(at, receipt) => {
                     ready!(self.poll_booked(at, receipt, admission, call, cx))

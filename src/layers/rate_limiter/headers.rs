@@ -5,18 +5,18 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::QuotaHeaders;
+use super::admission::Rejection;
 use crate::store::{Limit, Remaining};
 
 fn seconds(time: Duration) -> u64 {
     time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
 }
 
-/// `refused` has the index of the limit that has refused the call, and its wait.
 pub fn write(
     style: QuotaHeaders,
     limits: &[Limit],
     mut balances: Vec<Remaining>,
-    refused: Option<(usize, Duration)>,
+    refused: Option<Rejection>,
 ) -> HeaderMap {
     if let Some((balance, wait)) =
         refused.and_then(|(index, wait)| Some((balances.get_mut(index)?, wait)))
@@ -37,16 +37,11 @@ pub fn write(
         None => all().min_by(|a, b| share(a).total_cmp(&share(b))),
     };
     let lines = match (style, tightest) {
-        (QuotaHeaders::Ietf, _) => vec![
-            (
-                "ratelimit-policy",
-                list(|limit, _| format!("q={};w={}", limit.most, seconds(limit.window))),
-            ),
-            (
-                "ratelimit",
-                list(|_, balance| format!("r={};t={}", balance.remaining, seconds(balance.reset))),
-            ),
-        ],
+        (QuotaHeaders::Ietf, _) => {
+            let policy = list(|limit, _| format!("q={};w={}", limit.most, seconds(limit.window)));
+            let left = list(|_, left| format!("r={};t={}", left.remaining, seconds(left.reset)));
+            vec![("ratelimit-policy", policy), ("ratelimit", left)]
+        }
         (QuotaHeaders::XRatelimit, Some((limit, balance))) => vec![
             ("x-ratelimit-limit", limit.most.to_string()),
             ("x-ratelimit-remaining", balance.remaining.to_string()),

@@ -16,11 +16,11 @@ pub struct Ledger {
     pub window: Window,
     bucket: Bucket,
     /// The extras are boxed because most keys need none.
-    pub extras: Option<Box<Extras>>,
+    pub extras: Option<Box<LedgerExtras>>,
 }
 
 #[derive(Default)]
-pub struct Extras {
+pub struct LedgerExtras {
     also: Vec<(NonZeroU32, Window)>,
     pub queue: Queue,
     pub server: ServerLimits,
@@ -54,7 +54,7 @@ pub struct Receipt {
 }
 
 impl Ledger {
-    pub fn extras(&mut self) -> &mut Extras {
+    pub fn extras(&mut self) -> &mut LedgerExtras {
         self.extras.get_or_insert_default()
     }
 
@@ -103,10 +103,8 @@ impl Ledger {
                 None => self.window_of(index, limit).take(limit, limit.amount(1, cost).into(), at),
             }
         }
-        Receipt {
-            at,
-            sent: self.extras.as_mut().map(|extras| extras.server.send(cost)).unwrap_or_default(),
-        }
+        let sent = self.extras.as_mut().map(|extras| extras.server.send(cost));
+        Receipt { at, sent: sent.unwrap_or_default() }
     }
 
     /// Corrects what was taken `at`. An increase counts from `now`. Buckets are not corrected.
@@ -149,7 +147,8 @@ impl Ledger {
         let is_used = |(id, window): &(NonZeroU32, Window)| {
             limits.iter().any(|limit| limit.id == *id && !window.is_idle(limit, now))
         };
-        let is_busy = |extras: &Extras| extras.also.iter().any(is_used) || extras.server.holds(now);
+        let is_busy =
+            |extras: &LedgerExtras| extras.also.iter().any(is_used) || extras.server.holds(now);
         self.window.is_idle(&limits[0], now)
             && self.bucket.is_full(now)
             && !self.extras.as_deref().is_some_and(is_busy)

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use super::RateLimiter;
 use super::admission::{Admission, Rejection, Stage, Transition};
 use super::ledger::{Fit, Receipt};
-use super::queue::{Ticket, Turn};
+use super::queue::{Turn, WaiterId};
 use crate::engine::{Stack, StepContext};
 use crate::util::time::Moment;
 
@@ -13,7 +13,7 @@ impl RateLimiter {
     pub(super) fn ask_ledger(&self, admission: &mut Admission, now: Moment) -> Transition {
         let (limits, cost) = (admission.limits(self), admission.cost());
         let mut receipt = None;
-        let (fit, ticket) = self.quotas.get(&admission.entry).with(|ledger| {
+        let (fit, id) = self.quotas.get(&admission.entry).with(|ledger| {
             if self.options.follow_server {
                 // Sent calls are counted only once the extras exist.
                 ledger.extras();
@@ -29,16 +29,16 @@ impl RateLimiter {
             receipt = Some(ledger.take(limits, cost, fit.at));
             (fit, None)
         });
-        match (receipt, ticket) {
+        match (receipt, id) {
             (Some(receipt), _) => Ok(self.admit_locally(admission, receipt, now)),
-            (_, Some(ticket)) => Ok(Stage::Queued(ticket, fit)),
+            (_, Some(id)) => Ok(Stage::Queued(id, fit)),
             _ => Err(self.reject_locally(admission, fit, now)),
         }
     }
 
     pub(super) fn poll_queue<Set: Stack>(
         &self,
-        ticket: Ticket,
+        id: WaiterId,
         expected: Fit,
         admission: &mut Admission,
         call: &mut StepContext<'_, Set>,
@@ -46,7 +46,7 @@ impl RateLimiter {
     ) -> Poll<Transition> {
         let (now, latest, cost) = (call.now(), admission.latest, admission.cost());
         let (quota, limits) = (self.quotas.get(&admission.entry), admission.limits(self));
-        let look_again = match quota.with(|ledger| ledger.turn(ticket, cx.waker(), now)) {
+        let look_again = match quota.with(|ledger| ledger.turn(id, cx.waker(), now)) {
             Turn::Now(receipt) => {
                 return Poll::Ready(Ok(self.admit_locally(admission, receipt, now)));
             }
@@ -62,7 +62,7 @@ impl RateLimiter {
         }
         // The turn has slipped past `latest`, or the call may not wait any longer.
         let fit = quota.with(|ledger| {
-            ledger.leave(ticket, limits, cost, now);
+            ledger.leave(id, limits, cost, now);
             ledger.fit_behind_queue(limits, cost, now)
         });
         Poll::Ready(Err(self.reject_locally(admission, fit, now)))

@@ -18,14 +18,14 @@ use crate::util::time::Moment;
 const LATENESS: Duration = Duration::from_millis(50);
 
 /// A call's number in the queue.
-pub type Ticket = u64;
+pub type WaiterId = u64;
 
 #[derive(Default)]
 pub struct Queue {
-    waiting: BTreeMap<Ticket, Waiter>,
+    waiting: BTreeMap<WaiterId, Waiter>,
     /// The calls that have been admitted, and have not been polled since.
-    served: BTreeMap<Ticket, Receipt>,
-    issued: Ticket,
+    served: BTreeMap<WaiterId, Receipt>,
+    issued: WaiterId,
     cost: u64,
     /// When the first in line is due, as last worked out.
     due: Moment,
@@ -99,7 +99,7 @@ impl Ledger {
         Some(self.take(limits, cost, at))
     }
 
-    pub fn join(&mut self, limits: Arc<[Limit]>, cost: u32, due: Moment, now: Moment) -> Ticket {
+    pub fn join(&mut self, limits: Arc<[Limit]>, cost: u32, due: Moment, now: Moment) -> WaiterId {
         let queue = &mut self.extras().queue;
         if queue.is_empty() {
             queue.due = due;
@@ -116,7 +116,7 @@ impl Ledger {
         let mut has_moved = false;
         loop {
             let queue = &mut self.extras.as_mut()?.queue;
-            let (&ticket, first) = queue.waiting.first_key_value()?;
+            let (&id, first) = queue.waiting.first_key_value()?;
             let (limits, cost, due) =
                 (first.limits.clone(), first.cost, queue.due.max(first.since).min(now));
             let fit =
@@ -132,38 +132,38 @@ impl Ledger {
             let queue = &mut self.extras().queue;
             queue.due = fit.at;
             queue.wake_first();
-            queue.waiting.remove(&ticket);
+            queue.waiting.remove(&id);
             queue.cost -= u64::from(cost);
-            queue.served.insert(ticket, receipt);
+            queue.served.insert(id, receipt);
             has_moved = true;
         }
     }
 
-    pub fn turn(&mut self, ticket: Ticket, waker: &Waker, now: Moment) -> Turn {
+    pub fn turn(&mut self, id: WaiterId, waker: &Waker, now: Moment) -> Turn {
         // This call is being polled, and so needs no waking.
-        if let Some(own) = self.extras().queue.waiting.get_mut(&ticket) {
+        if let Some(own) = self.extras().queue.waiting.get_mut(&id) {
             own.waker = None;
         }
         let (fit, queue) = (self.serve(now), &mut self.extras().queue);
-        let is_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == ticket);
-        let Some(own) = queue.waiting.get_mut(&ticket) else {
-            return Turn::Now(queue.served.remove(&ticket).unwrap_or_default());
+        let is_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == id);
+        let Some(own) = queue.waiting.get_mut(&id) else {
+            return Turn::Now(queue.served.remove(&id).unwrap_or_default());
         };
         own.waker = Some(waker.clone());
         if is_first { fit.map_or(Turn::Behind, Turn::First) } else { Turn::Behind }
     }
 
     /// Removes a call from the queue, and gives back its permit if one has just been taken.
-    pub fn leave(&mut self, ticket: Ticket, limits: &[Limit], cost: u32, now: Moment) {
+    pub fn leave(&mut self, id: WaiterId, limits: &[Limit], cost: u32, now: Moment) {
         let queue = &mut self.extras().queue;
-        let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == ticket);
-        if queue.waiting.remove(&ticket).is_some() {
+        let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == id);
+        if queue.waiting.remove(&id).is_some() {
             queue.cost -= u64::from(cost);
         }
         if was_first {
             queue.due = now;
         }
-        let served = queue.served.remove(&ticket);
+        let served = queue.served.remove(&id);
         if was_first || served.is_some() {
             queue.wake_first();
         }
@@ -198,22 +198,22 @@ mod tests {
     }
 
     /// A ledger whose calls are spent until 1 s, with 2 of its cost, and with these costs in line.
-    fn with_queue<const N: usize>(costs: [u32; N]) -> (Ledger, [Ticket; N]) {
+    fn with_queue<const N: usize>(costs: [u32; N]) -> (Ledger, [WaiterId; N]) {
         let mut ledger = Ledger::default();
         (0..2).for_each(|_| _ = ledger.take(&limits(), 1, at(0)));
         let join = |cost| {
             let due = ledger.fit_behind_queue(&limits(), cost, at(0)).at;
-            let ticket = ledger.join(limits(), cost, due, at(0));
-            ledger.turn(ticket, Waker::noop(), at(0));
-            ticket
+            let id = ledger.join(limits(), cost, due, at(0));
+            ledger.turn(id, Waker::noop(), at(0));
+            id
         };
-        let tickets = costs.map(join);
-        (ledger, tickets)
+        let ids = costs.map(join);
+        (ledger, ids)
     }
 
     /// Whether it is admitted, and when that was or will be.
-    fn turn(ledger: &mut Ledger, ticket: Ticket, now: u64) -> Option<(bool, Moment)> {
-        match ledger.turn(ticket, Waker::noop(), at(now)) {
+    fn turn(ledger: &mut Ledger, id: WaiterId, now: u64) -> Option<(bool, Moment)> {
+        match ledger.turn(id, Waker::noop(), at(now)) {
             Turn::Now(receipt) => Some((true, receipt.at)),
             Turn::First(fit) => Some((false, fit.at)),
             Turn::Behind => None,

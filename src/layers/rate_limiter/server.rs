@@ -119,10 +119,8 @@ mod tests {
         let mut server = ServerLimits::default();
         let [first, second, _] = [10; 3].map(|cost| server.send(cost));
         let reply = Reply { hold: None, calls: left(4, 5), cost: left(50, 9) };
-        assert!(
-            server.record(reply, second, LONGEST, at(1))
-                && server.record(reply, second, LONGEST, at(1))
-        );
+        assert!(server.record(reply, second, LONGEST, at(1)));
+        assert!(server.record(reply, second, LONGEST, at(1)));
         assert!(!server.record(Reply { calls: left(0, 50), ..reply }, first, LONGEST, at(1)));
 
         let allowed = |calls, cost| server.allows_at(Demand { calls, cost }, at(2));

@@ -91,9 +91,7 @@ impl RateLimiter {
         let quota = self.quotas.get(&admission.entry);
         match admission.stage {
             Stage::Admitted => return why.after_waiting(admission.waited),
-            Stage::Queued(ticket, _) => {
-                quota.with(|ledger| ledger.leave(ticket, limits, cost, now))
-            }
+            Stage::Queued(id, _) => quota.with(|ledger| ledger.leave(id, limits, cost, now)),
             Stage::Booked(..) => self.cancel_booking(&admission),
             Stage::New | Stage::AwaitingStore(_) | Stage::Keyless(_) => {}
         }
