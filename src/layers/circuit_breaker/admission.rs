@@ -11,7 +11,7 @@ use crate::engine::{Stack, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::layers::circuit::{Machine, Ticket};
 use crate::options::Per;
-use crate::store::{Answer, Change, Claim, OnError};
+use crate::store::{Answer, Change, Claim, Fleet, OnError};
 use crate::telemetry::{CircuitState, OperationId, Reporter};
 use crate::util::time::Moment;
 
@@ -42,19 +42,16 @@ impl Breaker {
     ) -> Poll<Result<(), Refusal>> {
         if candidate.is_none() {
             let now = call.now();
-            if call.facts.is_grpc && self.is_host_isolated(now, call) {
-                return Poll::Ready(Err(ISOLATED));
-            }
-            if self.may_have_other_isolations() && self.is_isolated_otherwise(call) {
+            if (call.facts.is_grpc && self.is_host_isolated(now, call))
+                || (self.may_have_other_isolations() && self.is_isolated_otherwise(call))
+            {
                 return Poll::Ready(Err(ISOLATED));
             }
             if self.is_off {
                 return Poll::Ready(Ok(()));
             }
-            let entry = self
-                .circuits
-                .find(call.key(&self.options.per)?, &IdleCircuits(&self.options, now))
-                .ok();
+            let idle = IdleCircuits(&self.options, now);
+            let entry = self.circuits.find(call.key(&self.options.per)?, &idle).ok();
             let quickly = match &entry {
                 Some(entry) if !self.circuits.whole().is_isolated() => {
                     self.circuits.get(entry).admit_quickly(self.fleet.as_ref(), now)
@@ -115,11 +112,8 @@ impl Breaker {
             if is_in_probe && machine.state() == CircuitState::HalfOpen {
                 return Ok(Ok(Ticket::INSIDE_PROBE));
             }
-            let asked = self
-                .fleet
-                .as_ref()
-                .map(|fleet| (member.turn(machine, fleet.options.timeout, now), fleet));
-            match asked {
+            let turn = |fleet: &Fleet| member.turn(machine, fleet.options.timeout, now);
+            match self.fleet.as_ref().map(turn).zip(self.fleet.as_ref()) {
                 Some((ProbeTurn::Claim, fleet)) => Ok(Err(fleet)),
                 Some((ProbeTurn::Wait, _)) => Err(self.refusal(machine, now)),
                 Some((ProbeTurn::Ours, _)) | None => {

@@ -176,13 +176,8 @@ impl Breaker {
         if pass.ticket == Ticket::INSIDE_PROBE && observation.health != Health::Bad {
             return None;
         }
-        self.circuits.get(&pass.entry).record(
-            pass.ticket,
-            observation,
-            self,
-            || call.now(),
-            reporter,
-        )
+        let circuit = self.circuits.get(&pass.entry);
+        circuit.record(pass.ticket, observation, self, || call.now(), reporter)
     }
 }
 
