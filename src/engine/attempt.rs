@@ -35,6 +35,7 @@ enum Phase {
 }
 
 impl<Set: Stack> Step<Set> for AttemptStep {
+    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let is_new = self.phase != Phase::Running;
         if is_new && let Err(outcome) = ready!(self.poll_ready(call, cx)) {

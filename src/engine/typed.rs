@@ -208,16 +208,19 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
             None if !judge.rules.classifies_values() => None,
             built_in => judge.value(&reply, type_name::<ReplyOf<Inv>>(), built_in),
         };
-        let output = Inv::Protocol::accept(reply);
         Poll::Ready(match verdict {
-            Some(verdict) => Returned::Judged(Box::new((Inv::Thread::seal(output), verdict))),
+            Some(verdict) => Returned::Judged(Box::new((
+                Inv::Thread::seal(Inv::Protocol::accept(reply)),
+                verdict,
+            ))),
             None => {
-                self.output = Some(output);
+                self.output = Some(Inv::Protocol::accept(reply));
                 Returned::Success
             }
         })
     }
 
+    #[inline]
     fn drop_attempt(&mut self, number: u32) {
         match self.beside.iter().position(|(of, _)| *of == number) {
             Some(index) => drop(self.beside.swap_remove(index)),

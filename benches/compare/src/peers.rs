@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use recloser::{AsyncRecloser, Recloser};
-use tokio::sync::Semaphore;
 use tower::{ServiceBuilder, ServiceExt};
 
 use crate::by_hand::{PER_SECOND, SLOTS, TIMEOUT, limits};

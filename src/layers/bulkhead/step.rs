@@ -103,6 +103,7 @@ impl<Set: Has<Bulkhead>> Drop for OwnedSlot<Set> {
 }
 
 impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
+    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, waited, sampler, inner, .. } = self;
         let bulkhead = call.strategy();
@@ -116,15 +117,17 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
                 *sampler = Sampler::start(bulkhead, call);
             }
         }
-        let Some(bulkhead) = bulkhead else { return inner.poll(call, cx) };
-        match state {
-            State::Running(slot) => call.lane.bulkhead = Some(slot.slots(bulkhead)),
-            State::Shared(slot) => {
+        match (bulkhead, &*state) {
+            (Some(bulkhead), State::Running(slot)) => {
+                call.lane.bulkhead = Some(slot.slots(bulkhead))
+            }
+            (_, State::Shared(slot)) => {
                 (call.lane.bulkhead, call.lane.hold) = (Some(slot.slots), Some(slot.hold.clone()));
             }
-            State::Outside | State::Queued(_) => {}
+            _ => {}
         }
         let polled = inner.poll(call, cx);
+        let Some(bulkhead) = bulkhead else { return polled };
         (call.lane.bulkhead, call.lane.hold) = (None, None);
         state.hand_over_loan(bulkhead, call);
         if let Poll::Ready(outcome) = &polled {
