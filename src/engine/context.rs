@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::{
     AnyRequest, Attempts, Cancel, Deadline, ExecutionPlan, Facts, Guards, Has, History, Hold,
-    PlanGuard, Stack, Strategy, nesting,
+    PlanGuard, Stack, Step, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
@@ -99,7 +99,7 @@ pub struct StepContext<'a, Set: Stack> {
     pub unreturned_loan: Option<Arc<Loan>>,
 }
 
-/// How far an attempt has come in one poll. See [`StepContext::watch`].
+/// How far an attempt has come in one poll. See [`StepContext::poll_watching`].
 #[derive(Clone, Copy, Default)]
 pub struct Begun {
     /// Its number, if it has just been counted. From then on no step can rule it out.
@@ -217,11 +217,15 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         number
     }
 
-    /// Runs `poll`, and says whether an attempt began in it.
-    #[inline]
-    pub fn watch<T>(&mut self, poll: impl FnOnce(&mut Self) -> T) -> (T, Begun) {
+    /// Polls an inner step, and says whether an attempt began in that poll.
+    #[inline(always)]
+    pub fn poll_watching(
+        &mut self,
+        inner: &mut impl Step<Set>,
+        cx: &mut Context<'_>,
+    ) -> (Poll<Outcome>, Begun) {
         let before = std::mem::take(&mut self.begun);
-        let (polled, begun) = (poll(self), self.begun);
+        let (polled, begun) = (inner.poll(self, cx), self.begun);
         // A step further out may be watching too.
         self.begun.number = begun.number.or(before.number);
         self.begun.is_launched |= before.is_launched;

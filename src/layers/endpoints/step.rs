@@ -44,7 +44,7 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
             call.rules().resources.hosts.record_call(host);
         }
         let not_before = call.history.not_before;
-        let (mut polled, begun) = call.watch(|call| inner.poll(call, cx));
+        let (mut polled, begun) = call.poll_watching(inner, cx);
         if let (Some(endpoints), State::Picked(lease) | State::Launched(lease)) =
             (endpoints, *state)
         {

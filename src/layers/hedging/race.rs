@@ -143,7 +143,7 @@ impl<Inner> Race<Inner> {
             let had_transaction = call.history.has_transaction;
             // `ran` is set before the poll, so that an attempt which panics is not refunded.
             let had_run = std::mem::replace(&mut lane.ran, true);
-            let (polled, begun) = call.watch(|call| lane.steps(first).poll(call, cx));
+            let (polled, begun) = call.poll_watching(lane.steps(first), cx);
             lane.ran = had_run || begun.number.is_some();
             lane.attempt = begun.number.or(lane.attempt);
             self.ran += u32::from(lane.ran && !had_run);

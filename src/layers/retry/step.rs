@@ -25,7 +25,7 @@ impl<Set: Has<Retry>, Inner: Step<Set>> Step<Set> for RetryStep<Inner> {
                     break outcome;
                 }
             }
-            let (polled, begun) = call.watch(|call| inner.poll(call, cx));
+            let (polled, begun) = call.poll_watching(inner, cx);
             let Poll::Ready(outcome) = polled else {
                 if let Some(retrying) = retrying
                     && begun.number.is_some()
