@@ -93,7 +93,7 @@ impl Watch {
         let now = call.now();
         if call.rules().needs.attempt_times {
             // The time that went on the caller's upload says nothing of the dependency.
-            call.took = now.since(started).checked_sub(call.request.waited_for_caller());
+            call.took = now.since(started).checked_sub(call.protocol().waited_for_caller());
         }
         if let Some(span) = self.span.take() {
             end.record_in(&span);

@@ -93,7 +93,7 @@ impl<Set: Stack> Step<Set> for AttemptStep {
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
         let Self { phase, number, away, scope } = self;
         let was_here = *phase == Phase::Running && away.is_none();
-        let mut why = why.after_waiting(call.request.waited_for_caller());
+        let mut why = why.after_waiting(call.protocol().waited_for_caller());
         if std::mem::replace(phase, Phase::Idle) == Phase::Readying {
             call.history.readying -= 1;
             // Hedges share the service, and another may still be waiting for it.

@@ -11,134 +11,104 @@ use http_body_util::combinators::UnsyncBoxBody;
 
 use super::rules::CacheSlot;
 use super::typed::{Lent, Typed};
-use super::{AnyRequest, CachingOf, Hold, Invoker, Protocol};
+use super::{AnyRequest, Hold, Invoker};
 use crate::errors::BoxError;
 use crate::errors::outcome::Outcome;
 use crate::options::Priority;
 
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
 
-/// How the cache reads and answers calls of the protocol `P`.
-pub trait Caching<P: Protocol> {
-    /// Whether these calls can be cached. If not, the cache's step passes them through.
-    const APPLIES: bool = true;
-
+/// How the cache reads a call's request. The defaults are those of a call that cannot be cached.
+pub trait Cacheable {
     /// Returns `None` once the request has been sent, unless it is [kept](Self::keep_request).
-    fn cache_request(call: &P) -> Option<CacheRequest<'_>>;
-
-    fn cache_response<'o>(call: &P, output: &'o P::Output) -> Option<CacheResponse<'o>>;
-
-    /// Makes an output of a kept answer. `None` if that is of another type.
-    fn replay(call: &P, kept: Replayed<'_>, stale: Option<Stale>) -> Option<P::Output>;
-
-    /// Copies the call with this priority and no deadline. Only the copy can make attempts.
-    fn fork(call: &mut P, priority: Priority) -> P;
-
-    /// Says that others may get the call's answer. That holds for every [fork](Self::fork).
-    fn share(_call: &mut P) {}
-
-    /// Takes the [response headers](Protocol::add_response_headers) that a [shared](Self::share)
-    /// call has held back, since they are for its own caller alone.
-    fn take_response_headers(_call: &mut P) -> Option<HeaderMap> {
+    fn cache_request(&self) -> Option<CacheRequest<'_>> {
         None
     }
 
-    fn kept_headers(_call: &P) -> Option<&HeaderMap> {
+    /// Says that others may get the call's answer. That holds for every [fork](Caching::fork).
+    fn share(&mut self) {}
+
+    /// Takes the [response headers](super::Protocol::add_response_headers) that a [shared](Self::share)
+    /// call has held back, since they are for its own caller alone.
+    fn take_response_headers(&mut self) -> Option<HeaderMap> {
+        None
+    }
+
+    fn kept_headers(&self) -> Option<&HeaderMap> {
         None
     }
 
     /// Keeps the request's head after it is sent, and returns its headers.
-    fn keep_request(_call: &mut P) -> Option<&mut HeaderMap> {
+    fn keep_request(&mut self) -> Option<&mut HeaderMap> {
         None
     }
 
-    fn is_write(_call: &P) -> bool {
+    fn is_write(&self) -> bool {
         false
     }
 
     /// The caches of other policies that are to see this write.
-    fn take_route_caches(_call: &mut P) -> Option<Box<RouteCaches>> {
+    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>> {
+        None
+    }
+}
+
+/// How the cache reads and makes a call's `Output`.
+pub trait Caching<Output>: Sized {
+    fn cache_response<'o>(&self, _output: &'o Output) -> Option<CacheResponse<'o>> {
         None
     }
 
-    fn headers_mut(_output: &mut P::Output) -> Option<&mut HeaderMap> {
+    /// Makes an output of a kept answer. `None` if that is of another type.
+    fn replay(&self, _kept: Replayed<'_>, _: Option<Stale>) -> Option<Output> {
         None
     }
 
-    fn map_body(output: P::Output, _change: impl FnOnce(BoxBody) -> BoxBody) -> P::Output {
+    /// Copies the call with this priority and no deadline. Only the copy can make attempts.
+    fn fork(&mut self, _: Priority) -> Option<Self> {
+        None
+    }
+
+    fn headers_mut(_output: &mut Output) -> Option<&mut HeaderMap> {
+        None
+    }
+
+    fn map_body(output: Output, _change: impl FnOnce(BoxBody) -> BoxBody) -> Output {
         output
     }
 }
 
 /// [`Caching`], with the call's types taken off.
-pub trait Cacheable {
-    fn cache_request(&self) -> Option<CacheRequest<'_>>;
+pub trait CacheOutput {
     fn cache_response<'o>(&'o self, outcome: &'o Outcome) -> Option<CacheResponse<'o>>;
     /// Makes a kept answer the output. Returns false if it is of another type.
     fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool;
     /// `None` if the call borrows something, and so cannot move to another task.
     fn fork(&mut self, priority: Priority) -> Option<Box<dyn Fork>>;
-    fn share(&mut self);
-    fn take_response_headers(&mut self) -> Option<HeaderMap>;
-    fn kept_headers(&self) -> Option<&HeaderMap>;
-    fn keep_request(&mut self) -> Option<&mut HeaderMap>;
-    fn is_write(&self) -> bool;
-    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>>;
     fn headers_mut(&mut self) -> Option<&mut HeaderMap>;
     fn map_body(&mut self, change: Box<dyn FnOnce(BoxBody) -> BoxBody>);
 }
 
-impl<Inv: Invoker> Cacheable for Lent<'_, Inv> {
-    fn cache_request(&self) -> Option<CacheRequest<'_>> {
-        CachingOf::<Inv>::cache_request(self.protocol)
-    }
-
+impl<Inv: Invoker> CacheOutput for Lent<'_, Inv> {
     fn cache_response<'o>(&'o self, outcome: &'o Outcome) -> Option<CacheResponse<'o>> {
-        CachingOf::<Inv>::cache_response(self.protocol, self.output_in(outcome)?)
+        self.protocol.cache_response(self.output_in(outcome)?)
     }
 
     fn replay(&mut self, kept: Replayed<'_>, stale: Option<Stale>) -> bool {
-        let output = CachingOf::<Inv>::replay(self.protocol, kept, stale);
+        let output = self.protocol.replay(kept, stale);
         output.map(|output| self.output = Some(output)).is_some()
     }
 
     fn fork(&mut self, priority: Priority) -> Option<Box<dyn Fork>> {
-        if const { !CachingOf::<Inv>::APPLIES } {
-            return None;
-        }
-        self.invoker.fork(|| CachingOf::<Inv>::fork(self.protocol, priority))
-    }
-
-    fn share(&mut self) {
-        CachingOf::<Inv>::share(self.protocol);
-    }
-
-    fn take_response_headers(&mut self) -> Option<HeaderMap> {
-        CachingOf::<Inv>::take_response_headers(self.protocol)
-    }
-
-    fn kept_headers(&self) -> Option<&HeaderMap> {
-        CachingOf::<Inv>::kept_headers(self.protocol)
-    }
-
-    fn keep_request(&mut self) -> Option<&mut HeaderMap> {
-        CachingOf::<Inv>::keep_request(self.protocol)
-    }
-
-    fn is_write(&self) -> bool {
-        CachingOf::<Inv>::is_write(self.protocol)
-    }
-
-    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>> {
-        CachingOf::<Inv>::take_route_caches(self.protocol)
+        self.invoker.fork(|| self.protocol.fork(priority))
     }
 
     fn headers_mut(&mut self) -> Option<&mut HeaderMap> {
-        CachingOf::<Inv>::headers_mut(self.output.as_mut()?)
+        Inv::Protocol::headers_mut(self.output.as_mut()?)
     }
 
     fn map_body(&mut self, change: Box<dyn FnOnce(BoxBody) -> BoxBody>) {
-        self.output = self.output.take().map(|output| CachingOf::<Inv>::map_body(output, change));
+        self.output = self.output.take().map(|output| Inv::Protocol::map_body(output, change));
     }
 }
 
@@ -155,29 +125,6 @@ impl<Inv: Invoker<Future: Send, Protocol: Send> + Send> Fork for Pin<Box<Typed<I
 
 /// The caches of the policies that a `by_route` layer chooses among.
 pub struct RouteCaches(pub Vec<Arc<CacheSlot>>);
-
-/// The [`Caching`] of calls that have no key, or whose value cannot be copied.
-pub enum Uncached {}
-
-impl<P: Protocol> Caching<P> for Uncached {
-    const APPLIES: bool = false;
-
-    fn cache_request(_: &P) -> Option<CacheRequest<'_>> {
-        None
-    }
-
-    fn cache_response<'o>(_: &P, _: &'o P::Output) -> Option<CacheResponse<'o>> {
-        None
-    }
-
-    fn replay(_: &P, _: Replayed<'_>, _: Option<Stale>) -> Option<P::Output> {
-        None
-    }
-
-    fn fork(_: &mut P, _: Priority) -> P {
-        unreachable!("a call without a cache request is never fetched for others")
-    }
-}
 
 pub enum CacheRequest<'a> {
     Http(HttpCacheRequest<'a>),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::{
-    AnyRequest, Attempts, Cancel, Deadline, ExecutionPlan, Facts, Guards, Has, History, Hold,
-    PlanGuard, Stack, Step, Strategy, nesting,
+    AnyProtocol, AnyRequest, Attempts, Cancel, Deadline, ExecutionPlan, Facts, Guards, Has,
+    History, Hold, PlanGuard, Stack, Step, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
@@ -144,6 +144,14 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
             return None;
         }
         self.plan.strategy()
+    }
+
+    pub fn protocol(&self) -> &dyn AnyProtocol {
+        self.request.protocol()
+    }
+
+    pub fn protocol_mut(&mut self) -> &mut dyn AnyProtocol {
+        self.request.protocol_mut()
     }
 
     /// What the strategy `S` remembers of this call.

@@ -42,7 +42,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
 
     #[inline(never)]
     fn identify(&self, per: &Per, key: &mut dyn Hasher) -> Option<()> {
-        match self.request.identify(per, self.rules(), key) {
+        match self.protocol().identify(per, self.rules(), key) {
             Ok(()) => {}
             Err(Unidentified::NoPeerAddress) => return None,
             Err(Unidentified::Unfit) => {

@@ -1,44 +1,33 @@
 //! One call's request as the steps see it, with the user's types taken off.
 
 use std::any::TypeId;
-use std::hash::Hasher;
 use std::ops::Range;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::HeaderMap;
-use http::request::Parts;
 
-use super::caching::Cacheable;
+use super::caching::CacheOutput;
 use super::nesting::Entered;
 use super::result::Judge;
-use super::rules::Rules;
-use super::{
-    Attempt, Attempts, Background, BackgroundAttempt, Deadline, Guards, Launch, Review,
-    Unidentified,
-};
+use super::{AnyProtocol, Attempt, Background, BackgroundAttempt, Facts, Guards, Launch, Review};
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::Sealed;
-use crate::errors::verdict::{Effect, Overlap, Repeat, Verdict};
-use crate::errors::{BoxError, FaultView, Unwrapped};
-use crate::options::{Charge, Endpoint, Per, Priority};
-use crate::telemetry::Side;
+use crate::errors::verdict::Verdict;
+use crate::errors::{BoxError, Unwrapped};
+use crate::options::Endpoint;
 use crate::util::time::{Moment, ThreadClock};
 
 /// A call's [`Invoker`](super::Invoker) and [`Protocol`](super::Protocol), its running attempts,
 /// and the *output*: the value that goes with [`Outcome::Success`].
 ///
 /// A method without a comment is that of the same name in one of those two traits.
-pub trait AnyRequest: Cacheable {
+pub trait AnyRequest: CacheOutput {
+    fn protocol(&self) -> &dyn AnyProtocol;
+    fn protocol_mut(&mut self) -> &mut dyn AnyProtocol;
     fn facts(&self) -> Facts;
     fn types(&self) -> Types;
     fn clock(&self) -> Option<&ThreadClock>;
-    fn charge(&self) -> Charge;
-    fn host(&self) -> Option<&str>;
-    fn identify(&self, per: &Per, rules: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified>;
-    fn head(&self) -> Option<Parts>;
-    fn request_headers(&mut self) -> Option<&mut HeaderMap>;
-    fn rewind(&mut self, overlap: bool) -> Result<(), &'static str>;
 
     // Making an attempt. Each is known by its number.
     fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError>;
@@ -64,12 +53,8 @@ pub trait AnyRequest: Cacheable {
     /// The dependency's own error, under the wrappers of nested policies.
     fn unwrap_nested<'e>(&self, error: &'e Sealed) -> Unwrapped<'e>;
     fn presume(&self) -> Option<Verdict>;
-    /// [`Invoker::amend`](super::Invoker::amend).
-    fn amend_built_in(&self, verdict: Verdict) -> Verdict;
-    /// [`Protocol::amend`](super::Protocol::amend).
-    fn amend(&self, verdict: Verdict, error: Option<&FaultView<'_>>) -> Verdict;
+    fn amend(&self, verdict: Verdict) -> Verdict;
     fn is_in_doubt(&self) -> bool;
-    fn waited_for_caller(&self) -> Duration;
     fn waited_for_connection(&self) -> Duration;
     fn review(&mut self, review: Review);
 
@@ -96,41 +81,6 @@ pub enum Returned {
     /// A response or value that is no plain success.
     Judged(Box<(Sealed, Verdict)>),
     Error(Sealed),
-}
-
-/// What holds for a whole call. The fields are explained in [`Invoker`](super::Invoker) and
-/// [`Protocol`](super::Protocol).
-#[derive(Clone, Copy)]
-pub struct Facts {
-    pub deadline: Deadline,
-    pub priority: Option<Priority>,
-    pub repeat: Repeat,
-    pub overlap: Overlap,
-    pub effect: Effect,
-    pub side: Side,
-    pub attempts: Attempts,
-    pub is_opaque: bool,
-    pub is_closure: bool,
-    pub is_grpc: bool,
-    pub is_transaction: bool,
-    pub is_joined: bool,
-    pub is_cacheable: bool,
-    /// Whether its error type is a SQL driver's own.
-    pub has_driver_error: bool,
-    pub has_endpoints: bool,
-    pub has_fallback: bool,
-    pub has_head: bool,
-    pub faults_are_errors: bool,
-    pub sees_commit: bool,
-    pub detaches: bool,
-    pub blocks: bool,
-}
-
-impl Facts {
-    /// Whether the call is known to run SQL, by its error type, its policy or its mark.
-    pub fn is_sql(&self, rules: &Rules) -> bool {
-        self.is_opaque && (self.has_driver_error || self.is_transaction || rules.sql.is_set())
-    }
 }
 
 /// The types that an attempt returns, to choose a fallback by and to name in a warning.

@@ -167,7 +167,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
 
     /// Gets the request ready for another attempt, or reports why it cannot be.
     pub fn rewind(&mut self, overlap: bool) -> bool {
-        let Err(why) = self.request.rewind(overlap) else { return true };
+        let Err(why) = self.protocol_mut().rewind(overlap) else { return true };
         event!(debug, self.reporter(), why, "not sent again");
         false
     }

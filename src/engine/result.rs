@@ -8,9 +8,9 @@ use std::any::Any;
 use std::time::Duration;
 
 use super::nesting::{self, Ended, Report};
-use super::request::{Facts, Returned};
+use super::request::Returned;
 use super::rules::{Method, Rules};
-use super::{Attempts, Stack, StepContext};
+use super::{Attempts, Facts, Stack, StepContext};
 use crate::engine::classify;
 use crate::errors::sealed::Sealed;
 
@@ -87,7 +87,7 @@ fn judged_value<Set: Stack>(
         (None, Some(status)) => Fault::Status { status, retry_after: verdict.retry_after },
         (None, None) => Fault::Value,
     };
-    let verdict = apply_nested_report(nested, call.request.amend(verdict, None), call);
+    let verdict = apply_nested_report(nested, call.protocol().amend(verdict, None), call);
     Outcome::failed(fault, Some(value), verdict)
 }
 
@@ -118,11 +118,11 @@ fn failed<Set: Stack>(error: Sealed, nested: Report, call: &StepContext<'_, Set>
                 retry_after: unwrapped.retry_after,
                 ..presume(&unwrapped.fault, nested, call)
             });
-            let ours = classify::excuse(call.request.amend_built_in(ours), &unwrapped.fault);
+            let ours = classify::excuse(call.request.amend(ours), &unwrapped.fault);
             apply_nested_report(nested, ours, call)
         }
     };
-    let verdict = call.request.amend(verdict, Some(&unwrapped.fault));
+    let verdict = call.protocol().amend(verdict, Some(&unwrapped.fault));
     Outcome::failed(Fault::Error(error), None, verdict)
 }
 

@@ -4,30 +4,26 @@
 //! each service, so they only hold values and pass calls on.
 
 use std::any::{TypeId, type_name};
-use std::hash::Hasher;
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::HeaderMap;
-use http::request::Parts;
 use pin_project_lite::pin_project;
 
-use super::caching::Caching;
 use super::nesting::Entered;
-use super::request::{AnyRequest, Facts, Returned, Types};
+use super::request::{AnyRequest, Returned, Types};
 use super::result::Judge;
-use super::rules::Rules;
 use super::{
-    Attempt, Background, BackgroundAttempt, CachingOf, Guards, Invoker, Launch, OutputOf, Protocol,
-    ReplyOf, Review, Unidentified, classify,
+    AnyProtocol, Attempt, Background, BackgroundAttempt, Facts, Guards, Invoker, Launch, OutputOf,
+    Protocol, ReplyOf, Review, classify,
 };
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::{Seal, Sealed};
 use crate::errors::verdict::Verdict;
-use crate::errors::{self, BoxError, FaultView, Unwrapped};
-use crate::options::{Charge, Endpoint, Per};
+use crate::errors::{self, BoxError, Unwrapped};
+use crate::options::Endpoint;
 use crate::util::time::{Moment, ThreadClock};
 
 pin_project! {
@@ -92,31 +88,20 @@ impl<Inv: Invoker> Lent<'_, Inv> {
 }
 
 impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
+    fn protocol(&self) -> &dyn AnyProtocol {
+        self.protocol
+    }
+
+    fn protocol_mut(&mut self) -> &mut dyn AnyProtocol {
+        self.protocol
+    }
+
     fn facts(&self) -> Facts {
-        let Self { invoker, protocol, .. } = self;
-        Facts {
-            deadline: protocol.deadline(),
-            priority: protocol.priority(),
-            repeat: protocol.repeat(),
-            overlap: protocol.overlap(),
-            effect: protocol.effect(),
-            side: protocol.side(),
-            attempts: Inv::ATTEMPTS,
-            is_opaque: Inv::Protocol::IS_OPAQUE,
-            is_closure: invoker.error_opener().is_some(),
-            is_grpc: protocol.is_grpc(),
-            is_transaction: protocol.is_transaction(),
-            is_joined: invoker.is_joined(),
-            is_cacheable: CachingOf::<Inv>::APPLIES,
-            has_driver_error: classify::is_driver_error::<Inv::Error>(),
-            has_endpoints: Inv::HAS_ENDPOINTS,
-            has_fallback: invoker.has_fallback(),
-            has_head: protocol.has_head(),
-            faults_are_errors: protocol.faults_are_errors(),
-            sees_commit: Inv::SEES_COMMIT,
-            detaches: Inv::DETACHES,
-            blocks: Inv::BLOCKS,
-        }
+        let mut facts = self.protocol.facts();
+        facts.is_closure = self.invoker.error_opener().is_some();
+        facts.has_driver_error = classify::is_driver_error::<Inv::Error>();
+        self.invoker.describe(&mut facts);
+        facts
     }
 
     fn types(&self) -> Types {
@@ -130,30 +115,6 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
 
     fn clock(&self) -> Option<&ThreadClock> {
         self.invoker.clock()
-    }
-
-    fn charge(&self) -> Charge {
-        self.protocol.charge()
-    }
-
-    fn host(&self) -> Option<&str> {
-        self.protocol.host()
-    }
-
-    fn identify(&self, per: &Per, rules: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
-        self.protocol.identify(per, rules, key)
-    }
-
-    fn head(&self) -> Option<Parts> {
-        self.protocol.head()
-    }
-
-    fn request_headers(&mut self) -> Option<&mut HeaderMap> {
-        self.protocol.request_headers()
-    }
-
-    fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {
-        self.protocol.rewind(overlap)
     }
 
     fn aim(&mut self, endpoint: &Endpoint) -> Result<(), BoxError> {
@@ -240,20 +201,12 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         self.invoker.presume()
     }
 
-    fn amend_built_in(&self, verdict: Verdict) -> Verdict {
+    fn amend(&self, verdict: Verdict) -> Verdict {
         self.invoker.amend(verdict)
-    }
-
-    fn amend(&self, verdict: Verdict, error: Option<&FaultView<'_>>) -> Verdict {
-        self.protocol.amend(verdict, error)
     }
 
     fn is_in_doubt(&self) -> bool {
         self.invoker.is_in_doubt()
-    }
-
-    fn waited_for_caller(&self) -> Duration {
-        self.protocol.waited_for_caller()
     }
 
     fn waited_for_connection(&self) -> Duration {

@@ -108,27 +108,6 @@ pub struct Marks {
     pub charge: Charge,
 }
 
-/// What the marks say of a call of which nothing else is known.
-impl Marks {
-    #[inline]
-    pub fn effect(&self) -> Effect {
-        if self.is_idempotent { Effect::Idempotent } else { Effect::Unknown }
-    }
-
-    pub fn repeat(&self) -> Repeat {
-        if self.is_idempotent { Repeat::Idempotent } else { Repeat::Repeatable }
-    }
-
-    #[inline]
-    pub fn overlap(&self) -> Overlap {
-        match self {
-            Self { is_transaction: true, .. } => Overlap::Never,
-            Self { is_idempotent: true, .. } => Overlap::Safe,
-            Self { .. } => Overlap::Marked,
-        }
-    }
-}
-
 impl Resend {
     pub(crate) fn allows(self, call: Repeat, is_transaction: bool) -> bool {
         match self {

@@ -1,19 +1,15 @@
 //! A closure whose value is cached under a key of the user's.
 
 use std::any::{Any, TypeId};
-use std::hash::Hasher;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
 
-use crate::engine::caching::{CacheRequest, CacheResponse, Caching, Replayed, Stale};
-use crate::engine::rules::Rules;
-use crate::engine::{Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Verdict};
-use crate::options::{Charge, Per, Priority};
-use crate::util::time::Moment;
+use crate::engine::caching::{CacheRequest, CacheResponse, Cacheable, Caching, Replayed, Stale};
+use crate::engine::{AnyProtocol, Facts, Protocol};
+use crate::errors::verdict::Marks;
+use crate::options::{Charge, Priority};
 
 /// The value of a [cached call](crate::Policy::cached). It dereferences to the value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,79 +50,40 @@ pub fn known_heap_size<T: 'static>(value: &T) -> usize {
 impl<T: Clone + Send + Sync + 'static> Protocol for KeyedCall<T> {
     type Reply = T;
     type Output = Cached<T>;
-    type Caching = ValueCaching;
-
     fn accept(value: T) -> Cached<T> {
         Cached { value, stale: None }
     }
+}
 
-    fn classify(&self, _: &T, _: u32, _: &Rules) -> Option<Verdict> {
-        None
-    }
-
-    fn repeat(&self) -> Repeat {
-        self.marks.repeat()
-    }
-
-    fn overlap(&self) -> Overlap {
-        self.marks.overlap()
-    }
-
-    #[inline]
-    fn effect(&self) -> Effect {
-        self.marks.effect()
-    }
-
-    fn is_transaction(&self) -> bool {
-        self.marks.is_transaction
-    }
-
-    fn priority(&self) -> Option<Priority> {
-        self.marks.priority
-    }
-
-    fn faults_are_errors(&self) -> bool {
-        self.marks.faults_are_errors
+impl<T: 'static> AnyProtocol for KeyedCall<T> {
+    fn facts(&self) -> Facts {
+        Facts { is_cacheable: true, ..Facts::of(&self.marks) }
     }
 
     fn charge(&self) -> Charge {
         self.marks.charge.clone()
     }
-
-    fn headers<'o>(&self, _: &'o Cached<T>) -> Option<&'o HeaderMap> {
-        None
-    }
-
-    fn identify(&self, _: &Per, _: &Rules, _: &mut dyn Hasher) -> Result<(), Unidentified> {
-        Err(Unidentified::Unfit)
-    }
-
-    fn streams(&self, _: &Cached<T>) -> bool {
-        false
-    }
-
-    fn attach(&self, _: &mut Option<Cached<T>>, _: Guards, _: Range<Moment>) {}
 }
 
-pub enum ValueCaching {}
-
-impl<T: Clone + Send + Sync + 'static> Caching<KeyedCall<T>> for ValueCaching {
-    fn cache_request(call: &KeyedCall<T>) -> Option<CacheRequest<'_>> {
-        Some(CacheRequest::Value { key: &call.key, kind: TypeId::of::<T>() })
+impl<T: 'static> Cacheable for KeyedCall<T> {
+    fn cache_request(&self) -> Option<CacheRequest<'_>> {
+        Some(CacheRequest::Value { key: &self.key, kind: TypeId::of::<T>() })
     }
+}
 
-    fn cache_response<'o>(call: &KeyedCall<T>, output: &'o Cached<T>) -> Option<CacheResponse<'o>> {
-        let size = size_of::<T>().saturating_add((call.heap_size)(&output.value));
+impl<T: Clone + Send + Sync + 'static> Caching<Cached<T>> for KeyedCall<T> {
+    fn cache_response<'o>(&self, output: &'o Cached<T>) -> Option<CacheResponse<'o>> {
+        let size = size_of::<T>().saturating_add((self.heap_size)(&output.value));
         Some(CacheResponse::Value { copy: Arc::new(output.value.clone()), size: size as u64 })
     }
 
-    fn replay(_: &KeyedCall<T>, kept: Replayed<'_>, stale: Option<Stale>) -> Option<Cached<T>> {
+    fn replay(&self, kept: Replayed<'_>, stale: Option<Stale>) -> Option<Cached<T>> {
         let Replayed::Value(value) = kept else { return None };
         Some(Cached { value: value.downcast_ref::<T>()?.clone(), stale })
     }
 
-    fn fork(call: &mut KeyedCall<T>, priority: Priority) -> KeyedCall<T> {
-        let marks = Marks { priority: Some(priority), ..call.marks.clone() };
-        KeyedCall { key: call.key.clone(), marks, heap_size: call.heap_size }
+    fn fork(&mut self, priority: Priority) -> Option<Self> {
+        let marks = Marks { priority: Some(priority), ..self.marks.clone() };
+        Some(Self { key: self.key.clone(), marks, heap_size: self.heap_size })
     }
 }

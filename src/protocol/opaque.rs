@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use http::HeaderMap;
 
+use crate::engine::caching::{Cacheable, Caching};
 use crate::engine::rules::Rules;
-use crate::engine::{Attempt, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Verdict};
-use crate::options::{Charge, Per, Priority};
+use crate::engine::{AnyProtocol, Attempt, Facts, Guards, Protocol, Unidentified};
+use crate::errors::verdict::{Marks, Verdict};
+use crate::options::{Charge, Per};
 use crate::protocol::http::as_response;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay};
 use crate::util::time::Moment;
@@ -32,8 +33,6 @@ impl<T> Opaque<T> {
 impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
     type Reply = T;
     type Output = T;
-    type Caching = crate::engine::caching::Uncached;
-
     #[inline]
     fn accept(reply: T) -> T {
         reply
@@ -44,54 +43,12 @@ impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
         as_response::classify(reply, rules)
     }
 
-    fn repeat(&self) -> Repeat {
-        self.marks.repeat()
-    }
-
-    #[inline]
-    fn overlap(&self) -> Overlap {
-        self.marks.overlap()
-    }
-
-    #[inline]
-    fn effect(&self) -> Effect {
-        self.marks.effect()
-    }
-
-    #[inline]
-    fn is_transaction(&self) -> bool {
-        self.marks.is_transaction
-    }
-
-    #[inline]
-    fn priority(&self) -> Option<Priority> {
-        self.marks.priority
-    }
-
-    fn faults_are_errors(&self) -> bool {
-        self.marks.faults_are_errors
-    }
-
     fn note_attempts(output: &mut T, count: u32) {
         as_response::note_attempts(output, count);
     }
 
-    fn charge(&self) -> Charge {
-        self.marks.charge.clone()
-    }
-
     fn headers<'o>(&self, output: &'o T) -> Option<&'o HeaderMap> {
         as_response::headers(output)
-    }
-
-    #[inline]
-    fn identify(&self, per: &Per, _: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
-        match (per, &self.request) {
-            (Per::Key(function), Some(request)) => {
-                function.feed(request, key).ok_or(Unidentified::Unfit)
-            }
-            _ => Err(Unidentified::Unfit),
-        }
     }
 
     #[inline]
@@ -108,6 +65,29 @@ impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
         as_response::attach(output, guards, ran);
     }
 }
+
+impl<T, Request: 'static> AnyProtocol for Opaque<T, Request> {
+    fn facts(&self) -> Facts {
+        Facts::of(&self.marks)
+    }
+
+    fn charge(&self) -> Charge {
+        self.marks.charge.clone()
+    }
+
+    #[inline]
+    fn identify(&self, per: &Per, _: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
+        match (per, &self.request) {
+            (Per::Key(function), Some(request)) => {
+                function.feed(request, key).ok_or(Unidentified::Unfit)
+            }
+            _ => Err(Unidentified::Unfit),
+        }
+    }
+}
+
+impl<T, Request> Cacheable for Opaque<T, Request> {}
+impl<T, Request> Caching<T> for Opaque<T, Request> {}
 
 impl<T: Send + 'static, Request: Clone + Send + 'static> Replay for Opaque<T, Request> {
     type Request = Request;

@@ -4,7 +4,7 @@ use std::future::{Ready, ready};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::engine::{Attempt, Attempts, Background, Finish, Invoker, Launch, Protocol};
+use crate::engine::{Attempt, Attempts, Background, Facts, Finish, Invoker, Launch, Protocol};
 use crate::errors::sealed::ThisThread;
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::protocol::opaque::Opaque;
@@ -106,8 +106,10 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
     type Future = Ready<Result<P::Reply, E>>;
     type Thread = ThisThread;
 
-    const BLOCKS: bool = true;
-    const ATTEMPTS: Attempts = Attempts::InTurn;
+    fn describe(&self, facts: &mut Facts) {
+        (facts.blocks, facts.attempts) = (true, Attempts::InTurn);
+        facts.has_fallback = self.has_fallback;
+    }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
         Some(self.open)
@@ -115,10 +117,6 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
 
     fn clock(&self) -> Option<&ThreadClock> {
         Some(self.clock)
-    }
-
-    fn has_fallback(&self) -> bool {
-        self.has_fallback
     }
 
     fn launch(
@@ -146,7 +144,9 @@ where
     type Future = Ready<Result<T, E>>;
     type Thread = ThisThread;
 
-    const DETACHES: bool = true;
+    fn describe(&self, facts: &mut Facts) {
+        facts.detaches = true;
+    }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
         Some(self.open)

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::engine::Typed;
 use crate::engine::caching::Fork;
-use crate::engine::{Attempt, Background, Invoker, Launch, Protocol};
+use crate::engine::{Attempt, Background, Facts, Invoker, Launch, Protocol};
 
 use crate::errors::sealed::AnyThread;
 use crate::errors::{AsError, ErrorOpener};
@@ -39,12 +39,12 @@ where
     type Future = Fut;
     type Thread = AnyThread;
 
-    fn error_opener(&self) -> Option<ErrorOpener<E>> {
-        Some(self.open)
+    fn describe(&self, facts: &mut Facts) {
+        facts.has_fallback = self.has_fallback;
     }
 
-    fn has_fallback(&self) -> bool {
-        self.has_fallback
+    fn error_opener(&self) -> Option<ErrorOpener<E>> {
+        Some(self.open)
     }
 
     #[inline]
@@ -89,9 +89,9 @@ where
         Some(self.open)
     }
 
-    fn fork(&self, request: impl FnOnce() -> P) -> Option<Box<dyn Fork>> {
+    fn fork(&self, request: impl FnOnce() -> Option<P>) -> Option<Box<dyn Fork>> {
         let copy = Self { call: self.call.clone(), ..*self };
-        Some(Box::new(Box::pin(Typed::new(copy, request()))))
+        Some(Box::new(Box::pin(Typed::new(copy, request()?))))
     }
 
     fn launch(

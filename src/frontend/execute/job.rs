@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{Attempt, Attempts, Background, CallFuture, Invoker, Launch, Review};
+use crate::engine::{Attempt, Attempts, Background, CallFuture, Facts, Invoker, Launch, Review};
 use crate::errors::sealed::AnyThread;
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::layers::rate_limiter::RateLimiter;
@@ -124,7 +124,9 @@ where
     type Future = Fut;
     type Thread = AnyThread;
 
-    const ATTEMPTS: Attempts = Attempts::One;
+    fn describe(&self, facts: &mut Facts) {
+        facts.attempts = Attempts::One;
+    }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
         Some(self.open)

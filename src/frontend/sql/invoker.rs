@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::progress::{Progress, State};
 use crate::engine::classify;
-use crate::engine::{Attempt, Background, Invoker, Launch};
+use crate::engine::{Attempt, Background, Facts, Invoker, Launch};
 use crate::errors::ErrorOpener;
 use crate::errors::sealed::AnyThread;
 use crate::errors::verdict::{Health, Verdict};
@@ -25,16 +25,12 @@ where
     type Future = Fut;
     type Thread = AnyThread;
 
-    /// A transaction runs on the pool that it was given.
-    const HAS_ENDPOINTS: bool = false;
-    const SEES_COMMIT: bool = true;
-
-    fn is_joined(&self) -> bool {
-        self.is_joined
-    }
-
     fn is_in_doubt(&self) -> bool {
         self.progress.state().is_in_doubt
+    }
+
+    fn describe(&self, facts: &mut Facts) {
+        (facts.sees_commit, facts.is_joined) = (true, self.is_joined);
     }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {

@@ -145,7 +145,7 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
                 outcome,
                 output: call.request.take_output(),
                 guards: call.guards.take(),
-                response_headers: call.request.take_response_headers(),
+                response_headers: call.protocol_mut().take_response_headers(),
                 history: std::mem::take(call.history),
             }));
         }

@@ -211,7 +211,7 @@ impl Fetch {
 
 /// Restores the caller's conditional headers, which the reply and any fallback go by.
 pub fn restore<Set: Stack>(own: Option<&Conditions>, call: &mut StepContext<'_, Set>) {
-    if let Some((own, request)) = own.zip(call.request.keep_request()) {
+    if let Some((own, request)) = own.zip(call.protocol_mut().keep_request()) {
         own.put(request);
     }
 }

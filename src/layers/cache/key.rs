@@ -118,7 +118,7 @@ pub fn role<Set: Stack>(
     call: &StepContext<'_, Set>,
     key: &mut KeyBuffer,
 ) -> Role {
-    let request = match call.request.cache_request() {
+    let request = match call.protocol().cache_request() {
         None => return Role::None,
         Some(CacheRequest::Http(request)) => request,
         Some(CacheRequest::Value { key: name, kind }) => {
@@ -148,7 +148,7 @@ pub fn role<Set: Stack>(
     match &key_rules.per {
         None | Some(Per::Policy) => {}
         Some(Per::Operation) => key.push(call.reporter().origin().operation().unwrap_or_default()),
-        Some(per) => match call.request.identify(per, call.rules(), key) {
+        Some(per) => match call.protocol().identify(per, call.rules(), key) {
             Ok(()) => {}
             Err(Unidentified::NoPeerAddress) => return Role::NoPeerAddress,
             Err(Unidentified::Unfit) => return uncached(call, "`cache.per` does not fit them"),

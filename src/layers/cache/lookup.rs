@@ -90,7 +90,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     let stale = previous.clone().filter(|_| directives.allow_stale());
     let mut read = Read::new(stale, requester, options, call);
     let pending = |read| Some(Found::Pending(Some(Box::new(PendingLookup::Read(read)))));
-    let Some(request) = call.request.cache_request() else {
+    let Some(request) = call.protocol().cache_request() else {
         return Some(Found::Pending(None));
     };
     let version = cache.index.version(&key::name_of(&request));
@@ -124,7 +124,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     }
 
     if !matches!(read.stage, Stage::Waiting(_)) {
-        let request = call.request.keep_request();
+        let request = call.protocol_mut().keep_request();
         let replaced = to_validate.zip(request).map(|(stored, request)| {
             let own = Conditions::take(request);
             stored.make_conditional(request);
@@ -147,7 +147,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
         match detached {
             Ok(detached) => read.stage = Stage::Detached(detached),
             Err(fetch) => {
-                call.request.share();
+                call.protocol_mut().share();
                 read.stage = Stage::Inline(Some(fetch));
                 return pending(read);
             }

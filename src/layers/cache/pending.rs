@@ -242,7 +242,7 @@ impl PendingLookup {
                     && let Some(fetch) = fetch.take()
                 {
                     outcome = fetch.finish(outcome, call);
-                    let response_headers = call.request.take_response_headers();
+                    let response_headers = call.protocol_mut().take_response_headers();
                     call.add_response_headers(Some(&mut outcome), response_headers);
                 }
                 read.conclude(outcome, Served::Miss, cache, call)

@@ -74,7 +74,7 @@ pub fn replay<Set: Stack>(
         Content::Http(stored) => {
             let is_confirmed = matches!(how, HowServed::Confirmed);
             let mut response = stored.response((!is_confirmed).then_some(age), how.member());
-            let request = call.request.kept_headers();
+            let request = call.protocol().kept_headers();
             if is_conditional && request.is_some_and(|request| stored.matches_conditions(request)) {
                 make_not_modified(&mut response);
             }

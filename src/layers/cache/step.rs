@@ -21,7 +21,7 @@ impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
     #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { pending, inner } = self;
-        if let Some(caches) = call.request.take_route_caches() {
+        if let Some(caches) = call.protocol_mut().take_route_caches() {
             *pending = begin_routed_write(&caches, call);
         }
         if call.facts.is_cacheable
@@ -52,7 +52,7 @@ fn begin_routed_write<Set: Has<Cache>>(
     caches: &RouteCaches,
     call: &mut StepContext<'_, Set>,
 ) -> Option<Box<PendingLookup>> {
-    let name = key::name_of(&call.request.cache_request()?);
+    let name = key::name_of(&call.protocol().cache_request()?);
     call.own::<Cache>().is_looked_up = true;
     let indexes = caches.0.iter().filter_map(|slot| Index::find(slot));
     Some(Box::new(PendingLookup::Write(Write::begin(indexes, name, call))))
@@ -113,7 +113,7 @@ impl<Inner> CacheStep<Inner> {
             // A reload has brought a cache since this call began, and its URL was not kept.
             if polled.is_ready()
                 && let Some(index) = Index::find(&call.rules().resources.cache)
-                && call.request.is_write()
+                && call.protocol().is_write()
             {
                 index.invalidate_all();
             }

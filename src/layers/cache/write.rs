@@ -25,7 +25,7 @@ impl Write {
         call: &mut StepContext<'_, Set>,
     ) -> Self {
         // The response's `Location` is relative to the request's URL.
-        call.request.keep_request();
+        call.protocol_mut().keep_request();
         Self { indexes: indexes.into_iter().collect(), name, is_in_doubt: true }
     }
 
@@ -49,7 +49,7 @@ impl Write {
         }
         self.is_in_doubt = false;
         self.invalidate(&self.name);
-        if let Some(CacheRequest::Http(request)) = call.request.cache_request() {
+        if let Some(CacheRequest::Http(request)) = call.protocol().cache_request() {
             for name in also_changed(&request, response.headers) {
                 self.invalidate(&name);
             }

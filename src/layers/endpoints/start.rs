@@ -41,7 +41,7 @@ impl Endpoints {
             call.lane.endpoint = self.shared.change(|pool| pool.endpoint(lease.id));
             return Poll::Ready(Ok(()));
         }
-        if let Some(host) = call.request.host() {
+        if let Some(host) = call.protocol().host() {
             self.hosts.admit(host, call.rules())?;
         }
         for _ in 0..MOST_PICKS {

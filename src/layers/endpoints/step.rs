@@ -28,7 +28,7 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
     #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, inner, .. } = self;
-        let endpoints = call.strategy().filter(|_| call.facts.has_endpoints);
+        let endpoints = call.strategy().filter(|_| !call.facts.sees_commit);
         if let Some(endpoints) = endpoints
             && !matches!(state, State::Launched(_))
             && let Err(refusal) = ready!(endpoints.poll_pick(state, call, cx))
@@ -39,7 +39,7 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
         if endpoints.is_none()
             && call.history.attempts == 0
             && call.facts.side == Side::Client
-            && let Some(host) = call.request.host()
+            && let Some(host) = call.protocol().host()
         {
             call.rules().resources.hosts.record_call(host);
         }

@@ -91,7 +91,7 @@ fn start<Set: Stack>(
     };
     let Some(fallback) = fallback else { return Err(Outcome::Replaced(Box::new(Err(error)))) };
 
-    let head = if fallback.wants_head { call.request.head() } else { None };
+    let head = if fallback.wants_head { call.protocol().head() } else { None };
     Ok((fallback.start)(error, head))
 }
 

@@ -101,8 +101,10 @@ impl RateLimiter {
         entry: Result<Entry<Quota>, Refusal>,
         call: &mut StepContext<'_, Set>,
     ) -> Option<Box<Admission>> {
-        let (now, charge) =
-            (call.now(), if self.reads_charge { call.request.charge() } else { Charge::default() });
+        let (now, charge) = (
+            call.now(),
+            if self.reads_charge { call.protocol().charge() } else { Charge::default() },
+        );
         if charge.plan.is_some_and(|plan| self.plans.find(plan).is_none()) {
             self.warn_of_plan(call);
         }

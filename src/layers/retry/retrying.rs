@@ -130,7 +130,7 @@ impl Retrying {
         call.forget_time();
         let Some(next) = ready!(preparation.as_mut().poll(cx)) else { return Poll::Ready(false) };
         call.history.has_changed_request |= !next.changes.is_empty();
-        if let Some(headers) = call.request.request_headers() {
+        if let Some(headers) = call.protocol_mut().request_headers() {
             for (name, value) in &next.changes {
                 _ = headers.try_insert(name, value.clone());
             }
@@ -153,7 +153,7 @@ impl Retrying {
         if !is_repeat && causes.len() < MOST_CAUSES {
             causes.push(fault.cause_id());
         }
-        let headers = call.request.request_headers().cloned().unwrap_or_default();
+        let headers = call.protocol_mut().request_headers().cloned().unwrap_or_default();
         NextAttempt { status: fault.status(), is_repeat, headers, changes: HeaderMap::new() }
     }
 

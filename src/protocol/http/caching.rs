@@ -7,8 +7,8 @@ use super::payload::Payload;
 use super::{HttpCall, HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::Deadline;
 use crate::engine::caching::{
-    BoxBody, CacheRequest, CacheResponse, Caching, HttpCacheRequest, HttpCacheResponse, Recipient,
-    Replayed, RouteCaches, Stale,
+    BoxBody, CacheRequest, CacheResponse, Cacheable, Caching, HttpCacheRequest, HttpCacheResponse,
+    Recipient, Replayed, RouteCaches, Stale,
 };
 use crate::errors::verdict::Repeat;
 use crate::options::Priority;
@@ -17,7 +17,7 @@ use crate::telemetry::Side;
 
 /// What a call notes for the cache while it has the whole request.
 #[derive(Clone, Copy)]
-pub struct Facts {
+pub struct CacheFacts {
     service: ServiceId,
     is_known_client: bool,
     is_write: bool,
@@ -28,7 +28,7 @@ pub struct Facts {
     pub is_for_others: bool,
 }
 
-impl Facts {
+impl CacheFacts {
     #[inline]
     pub fn of(request: &impl HttpRequest, layer: &LayerFacts) -> Self {
         Self {
@@ -52,24 +52,22 @@ impl Facts {
 #[derive(Clone, Default)]
 struct FetchedBy(Vec<u64>);
 
-pub enum HttpCaching {}
-
-impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCaching {
+impl<Req: HttpRequest, Res: HttpResponse> Cacheable for HttpCall<Req, Res> {
     #[inline]
-    fn cache_request(call: &HttpCall<Req, Res>) -> Option<CacheRequest<'_>> {
-        let head = call.head.as_ref()?;
+    fn cache_request(&self) -> Option<CacheRequest<'_>> {
+        let head = self.head.as_ref()?;
         let (view, url) = (Req::view(head), Req::url(head));
         // A server's layer that gives up with an error would otherwise be taken for a client's.
         let came_in = || url.scheme.is_empty() || caller::peer(&view).is_some();
-        let is_route = call.side == Side::Route || (!call.for_cache.is_known_client && came_in());
-        let ServiceId { layer, instance } = call.for_cache.service;
+        let is_route = self.side == Side::Route || (!self.for_cache.is_known_client && came_in());
+        let ServiceId { layer, instance } = self.for_cache.service;
         let recipient = if is_route {
             if view.extension().is_some_and(|FetchedBy(layers)| layers.contains(&layer)) {
                 return None;
             }
             Recipient::Route { layer, template: view.route().unwrap_or_default(), seen: url }
         } else {
-            Recipient::Client { instance, is_bare: call.for_cache.is_bare_client }
+            Recipient::Client { instance, is_bare: self.for_cache.is_bare_client }
         };
         #[cfg(feature = "axum")]
         let url = match (recipient, view.extension()) {
@@ -80,23 +78,57 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
             method: view.method,
             url,
             headers: view.headers,
-            is_more_than_a_head: call.for_cache.has_body || call.repeat == Repeat::Never,
+            is_more_than_a_head: self.for_cache.has_body || self.repeat == Repeat::Never,
             timeout: Req::timeout(head),
             recipient,
         }))
     }
 
-    fn cache_response<'o>(
-        call: &HttpCall<Req, Res>,
-        output: &'o Res::Output,
-    ) -> Option<CacheResponse<'o>> {
+    fn share(&mut self) {
+        self.for_cache.is_for_others = true;
+        if let Some(CacheRequest::Http(HttpCacheRequest {
+            recipient: Recipient::Route { layer, .. },
+            ..
+        })) = self.cache_request()
+            && let Some(extensions) = self.head.as_mut().and_then(Req::extensions_of)
+        {
+            extensions.get_or_insert_default::<FetchedBy>().0.push(layer);
+        }
+    }
+
+    fn take_response_headers(&mut self) -> Option<HeaderMap> {
+        self.for_cache.is_for_others = false;
+        self.extras.as_mut()?.quota_headers.take()
+    }
+
+    fn kept_headers(&self) -> Option<&HeaderMap> {
+        self.head.as_ref().map(|head| Req::view(head).headers)
+    }
+
+    fn keep_request(&mut self) -> Option<&mut HeaderMap> {
+        self.keep_head = true;
+        self.head.as_mut().map(Req::headers_mut)
+    }
+
+    fn is_write(&self) -> bool {
+        self.for_cache.is_write
+    }
+
+    #[inline]
+    fn take_route_caches(&mut self) -> Option<Box<RouteCaches>> {
+        self.extras.as_mut()?.route_caches.take()
+    }
+}
+
+impl<Req: HttpRequest, Res: HttpResponse> Caching<Res::Output> for HttpCall<Req, Res> {
+    fn cache_response<'o>(&self, output: &'o Res::Output) -> Option<CacheResponse<'o>> {
         let (version, extensions, answered) = Res::provenance(output);
-        let asked = call.head.as_ref().map(Req::url);
+        let asked = self.head.as_ref().map(Req::url);
         let was_redirected = asked.zip(answered).is_some_and(|(asked, answered)| {
             let has_moved =
                 (asked.scheme, asked.authority) != (answered.scheme, answered.authority);
             (asked.path, asked.query) != (answered.path, answered.query)
-                || (has_moved && !call.for_cache.has_endpoint)
+                || (has_moved && !self.for_cache.has_endpoint)
         });
         Some(CacheResponse::Http(HttpCacheResponse {
             status: Res::status(output),
@@ -108,21 +140,17 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
     }
 
     #[inline]
-    fn replay(
-        call: &HttpCall<Req, Res>,
-        kept: Replayed<'_>,
-        stale: Option<Stale>,
-    ) -> Option<Res::Output> {
+    fn replay(&self, kept: Replayed<'_>, stale: Option<Stale>) -> Option<Res::Output> {
         let Replayed::Http(mut response) = kept else { return None };
         if let Some(stale) = stale {
             response.extensions_mut().insert(stale);
         }
-        Some(Res::replay::<Req>(response, call.head.as_ref()?))
+        Some(Res::replay::<Req>(response, self.head.as_ref()?))
     }
 
-    fn fork(call: &mut HttpCall<Req, Res>, priority: Priority) -> HttpCall<Req, Res> {
-        let mut head = call.head.as_ref().map(Req::copy);
-        if let (Some(head), true) = (&mut head, call.propagates) {
+    fn fork(&mut self, priority: Priority) -> Option<Self> {
+        let mut head = self.head.as_ref().map(Req::copy);
+        if let (Some(head), true) = (&mut head, self.propagates) {
             // A handler may pass these on, and the first caller's deadline is not everybody's.
             for name in propagate::DEADLINES {
                 Req::headers_mut(head).remove(name);
@@ -131,51 +159,16 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<HttpCall<Req, Res>> for HttpCa
         let spent = Payload::Once { body: None, is_unwatched: false };
         let mut fork = HttpCall {
             head,
-            payload: std::mem::replace(&mut call.payload, spent),
+            payload: std::mem::replace(&mut self.payload, spent),
             deadline: Deadline::NONE,
             priority: Some(priority),
-            charge: call.charge.clone(),
-            extras: call.redirect_flag().map(Extras::watching),
+            charge: self.charge.clone(),
+            extras: self.redirect_flag().map(Extras::watching),
 
-            ..*call
+            ..*self
         };
-        Self::share(&mut fork);
-        fork
-    }
-
-    fn share(call: &mut HttpCall<Req, Res>) {
-        call.for_cache.is_for_others = true;
-        if let Some(CacheRequest::Http(HttpCacheRequest {
-            recipient: Recipient::Route { layer, .. },
-            ..
-        })) = Self::cache_request(call)
-            && let Some(extensions) = call.head.as_mut().and_then(Req::extensions_of)
-        {
-            extensions.get_or_insert_default::<FetchedBy>().0.push(layer);
-        }
-    }
-
-    fn take_response_headers(call: &mut HttpCall<Req, Res>) -> Option<HeaderMap> {
-        call.for_cache.is_for_others = false;
-        call.extras.as_mut()?.quota_headers.take()
-    }
-
-    fn kept_headers(call: &HttpCall<Req, Res>) -> Option<&HeaderMap> {
-        call.head.as_ref().map(|head| Req::view(head).headers)
-    }
-
-    fn keep_request(call: &mut HttpCall<Req, Res>) -> Option<&mut HeaderMap> {
-        call.keep_head = true;
-        call.head.as_mut().map(Req::headers_mut)
-    }
-
-    fn is_write(call: &HttpCall<Req, Res>) -> bool {
-        call.for_cache.is_write
-    }
-
-    #[inline]
-    fn take_route_caches(call: &mut HttpCall<Req, Res>) -> Option<Box<RouteCaches>> {
-        call.extras.as_mut()?.route_caches.take()
+        fork.share();
+        Some(fork)
     }
 
     fn headers_mut(output: &mut Res::Output) -> Option<&mut HeaderMap> {

@@ -15,8 +15,8 @@ use super::payload::Payload;
 use super::{HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::classify;
 use crate::engine::rules::{OwnResponse, Rules};
-use crate::engine::{Deadline, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Effect, Overlap, Repeat, Resend, Verdict};
+use crate::engine::{AnyProtocol, Deadline, Facts, Guards, Protocol, Unidentified};
+use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Resend, Verdict};
 use crate::errors::{FaultView, GiveUp};
 use crate::options::{Charge, Per, Priority};
 use crate::protocol::redirect::RedirectFlag;
@@ -54,7 +54,7 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     /// Whether the body is known to be longer than a socket's buffer.
     #[cfg_attr(not(any(feature = "hyper", feature = "reqwest")), expect(dead_code))]
     pub(super) has_long_body: bool,
-    pub(super) for_cache: super::caching::Facts,
+    pub(super) for_cache: super::caching::CacheFacts,
 
     pub(super) response: PhantomData<fn() -> Res>,
 }
@@ -118,11 +118,8 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
 }
 
 impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
-    const IS_OPAQUE: bool = false;
     type Reply = Res;
     type Output = Res::Output;
-    type Caching = super::caching::HttpCaching;
-
     #[inline]
     fn accept(reply: Res) -> Res::Output {
         reply.accept()
@@ -141,80 +138,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         verdict.or_else(|| self.upload_failed().then(Verdict::pass))
     }
 
-    fn amend(&self, mut verdict: Verdict, error: Option<&FaultView<'_>>) -> Verdict {
-        let sent_deadline = self.propagates && self.side == Side::Client;
-        verdict.echoes_deadline |=
-            sent_deadline && verdict.status == Some(StatusCode::GATEWAY_TIMEOUT);
-        // The request that never ran may be the one that followed a redirect, and not this one.
-        let was_redirected = self.redirect_flag().is_some_and(|flag| flag.is_set());
-        if was_redirected && error.is_some() && verdict.resend == Resend::Always {
-            verdict.resend = Resend::IfRepeatable;
-        }
-        let hung_up = error.is_some() || verdict.status == Some(StatusCode::REQUEST_TIMEOUT);
-        let stalled = self
-            .payload
-            .buffer()
-            .is_some_and(|buffer| matches!(buffer.waited(), (waited, true) if waited >= STALL));
-        let is_callers_doing = self.upload_failed()
-            || (hung_up && stalled)
-            || error.is_some_and(|error| self.broke_while_uploading(error));
-        if is_callers_doing { verdict.neutral() } else { verdict }
-    }
-
-    fn waited_for_caller(&self) -> Duration {
-        match self.payload.buffer().map(|buffer| buffer.waited()) {
-            _ if self.upload_failed() || self.payload.is_unwatched() => Duration::MAX,
-            Some((_, true)) => Duration::MAX,
-            Some((waited, false)) => waited,
-            None => Duration::ZERO,
-        }
-    }
-
-    #[inline]
-    fn repeat(&self) -> Repeat {
-        self.repeat
-    }
-
-    #[inline]
-    fn overlap(&self) -> Overlap {
-        self.overlap
-    }
-
-    #[inline]
-    fn effect(&self) -> Effect {
-        self.effect
-    }
-
-    fn faults_are_errors(&self) -> bool {
-        self.faults_are_errors
-    }
-
-    fn request_headers(&mut self) -> Option<&mut HeaderMap> {
-        self.head.as_mut().map(Req::headers_mut)
-    }
-
     fn note_attempts(output: &mut Res::Output, count: u32) {
         Res::extensions_of(output).insert(AttemptCount(count));
-    }
-
-    fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {
-        self.head.as_ref().ok_or("the request was not kept")?;
-        self.payload.rewind(overlap)
-    }
-
-    #[inline]
-    fn deadline(&self) -> Deadline {
-        self.deadline
-    }
-
-    #[inline]
-    fn priority(&self) -> Option<Priority> {
-        self.priority
-    }
-
-    fn charge(&self) -> Charge {
-        let extensions = self.head.as_ref().and_then(|head| Req::view(head).extensions);
-        extensions.map_or_else(|| self.charge.clone(), |extensions| self.charge.under(extensions))
     }
 
     fn headers<'o>(&self, output: &'o Res::Output) -> Option<&'o HeaderMap> {
@@ -266,8 +191,55 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
     }
 
     #[inline]
-    fn is_grpc(&self) -> bool {
-        self.is_grpc
+    fn streams(&self, output: &Res::Output) -> bool {
+        Res::streams(output)
+    }
+
+    #[inline]
+    fn content_length(&self, output: &Res::Output) -> Option<u64> {
+        Res::content_length(output)
+    }
+
+    #[inline(always)]
+    fn attach(&self, output: &mut Option<Res::Output>, guards: Guards, ran: Range<Moment>) {
+        let (upload, has_deadline) = (self.payload.buffer(), !self.deadline.is_none());
+        Res::attach(output, BodyObserver::new(guards, ran, upload, has_deadline));
+    }
+
+    fn adopts(value: TypeId) -> bool {
+        value == TypeId::of::<Res>() || value == TypeId::of::<OwnResponse>()
+    }
+
+    fn adopt(value: Box<dyn Any>) -> Option<Res::Output> {
+        match value.downcast::<Res>() {
+            Ok(reply) => Some(reply.accept()),
+            Err(other) => other.downcast().ok().map(|own| Res::own(*own)),
+        }
+    }
+}
+
+impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
+    fn facts(&self) -> Facts {
+        let Self { deadline, priority, repeat, overlap, effect, side, is_grpc, .. } = *self;
+        Facts {
+            deadline,
+            priority,
+            repeat,
+            overlap,
+            effect,
+            side,
+            is_grpc,
+            is_opaque: false,
+            is_cacheable: true,
+            has_head: Req::HAS_PARTS,
+            faults_are_errors: self.faults_are_errors,
+            ..Facts::of(&Marks::default())
+        }
+    }
+
+    fn charge(&self) -> Charge {
+        let extensions = self.head.as_ref().and_then(|head| Req::view(head).extensions);
+        extensions.map_or_else(|| self.charge.clone(), |extensions| self.charge.under(extensions))
     }
 
     fn identify(&self, per: &Per, rules: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
@@ -291,43 +263,45 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         authority.rsplit('@').next().filter(|host| !host.is_empty())
     }
 
-    #[inline]
-    fn side(&self) -> Side {
-        self.side
-    }
-
-    #[inline]
-    fn streams(&self, output: &Res::Output) -> bool {
-        Res::streams(output)
-    }
-
-    #[inline]
-    fn content_length(&self, output: &Res::Output) -> Option<u64> {
-        Res::content_length(output)
-    }
-
-    #[inline(always)]
-    fn attach(&self, output: &mut Option<Res::Output>, guards: Guards, ran: Range<Moment>) {
-        let (upload, has_deadline) = (self.payload.buffer(), !self.deadline().is_none());
-        Res::attach(output, BodyObserver::new(guards, ran, upload, has_deadline));
-    }
-
-    fn has_head(&self) -> bool {
-        Req::HAS_PARTS
-    }
-
     fn head(&self) -> Option<Parts> {
         Req::parts(self.head.as_ref()?)
     }
 
-    fn adopts(value: TypeId) -> bool {
-        value == TypeId::of::<Res>() || value == TypeId::of::<OwnResponse>()
+    fn request_headers(&mut self) -> Option<&mut HeaderMap> {
+        self.head.as_mut().map(Req::headers_mut)
     }
 
-    fn adopt(value: Box<dyn Any>) -> Option<Res::Output> {
-        match value.downcast::<Res>() {
-            Ok(reply) => Some(reply.accept()),
-            Err(other) => other.downcast().ok().map(|own| Res::own(*own)),
+    fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {
+        self.head.as_ref().ok_or("the request was not kept")?;
+        self.payload.rewind(overlap)
+    }
+
+    fn amend(&self, mut verdict: Verdict, error: Option<&FaultView<'_>>) -> Verdict {
+        let sent_deadline = self.propagates && self.side == Side::Client;
+        verdict.echoes_deadline |=
+            sent_deadline && verdict.status == Some(StatusCode::GATEWAY_TIMEOUT);
+        // The request that never ran may be the one that followed a redirect, and not this one.
+        let was_redirected = self.redirect_flag().is_some_and(|flag| flag.is_set());
+        if was_redirected && error.is_some() && verdict.resend == Resend::Always {
+            verdict.resend = Resend::IfRepeatable;
+        }
+        let hung_up = error.is_some() || verdict.status == Some(StatusCode::REQUEST_TIMEOUT);
+        let stalled = self
+            .payload
+            .buffer()
+            .is_some_and(|buffer| matches!(buffer.waited(), (waited, true) if waited >= STALL));
+        let is_callers_doing = self.upload_failed()
+            || (hung_up && stalled)
+            || error.is_some_and(|error| self.broke_while_uploading(error));
+        if is_callers_doing { verdict.neutral() } else { verdict }
+    }
+
+    fn waited_for_caller(&self) -> Duration {
+        match self.payload.buffer().map(|buffer| buffer.waited()) {
+            _ if self.upload_failed() || self.payload.is_unwatched() => Duration::MAX,
+            Some((_, true)) => Duration::MAX,
+            Some((waited, false)) => waited,
+            None => Duration::ZERO,
         }
     }
 }

@@ -32,7 +32,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
     #[inline(always)]
     fn open(request: Req, rules: &Rules, facts: LayerFacts) -> Self {
         let has_long_body = request.body_length() > SOCKET_BUFFER;
-        let for_cache = super::caching::Facts::of(&request, &facts);
+        let for_cache = super::caching::CacheFacts::of(&request, &facts);
         let (head, body) = request.split();
         let view = Req::view(&head);
         let seems_route = || !facts.has_client_error && (facts.responds || view.route().is_some());

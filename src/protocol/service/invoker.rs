@@ -104,9 +104,9 @@ where
         polled
     }
 
-    fn fork(&self, request: impl FnOnce() -> Proto) -> Option<Box<dyn Fork>> {
+    fn fork(&self, request: impl FnOnce() -> Option<Proto>) -> Option<Box<dyn Fork>> {
         let copy = Self::new(self.service.clone(), self.own.as_ref().map(|own| &own.clients));
-        Some(Box::new(Box::pin(Typed::new(copy, request()))))
+        Some(Box::new(Box::pin(Typed::new(copy, request()?))))
     }
 
     #[inline(always)]
