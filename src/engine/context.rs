@@ -281,8 +281,9 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         *self.now.insert(self.request.clock().map_or_else(Moment::now, ThreadClock::now))
     }
 
-    /// Whether `at` has come. If not, the call is woken then, provided that a step asks again in
-    /// each poll. A call has one timer, which is set for the earliest moment that was asked for.
+    /// Is ready if the call's timer has just fired at or after `at`. It does not read the clock.
+    /// Otherwise the call is woken then, provided that a step asks again in each poll. A call has
+    /// one timer, which is set for the earliest moment that was asked for.
     #[inline]
     pub fn poll_until(&mut self, at: Moment) -> Poll<()> {
         if at <= self.due {

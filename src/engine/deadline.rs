@@ -63,7 +63,7 @@ impl Deadline {
         self.packed & 1 == 1
     }
 
-    /// Moves the deadline forward by a tenth of the time from `since` to it. That leaves time for
+    /// Makes the deadline earlier by a tenth of the time from `since` to it. That leaves time for
     /// a fallback or a stale answer before the call is dropped.
     pub fn with_a_tenth_left(self, since: Moment) -> Self {
         let lead = self.at().since(since) / 10;

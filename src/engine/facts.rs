@@ -21,6 +21,7 @@ pub struct Facts {
     pub is_opaque: bool,
     pub is_grpc: bool,
     pub is_transaction: bool,
+    /// Whether the cache can read calls of this type. That is true of a POST too.
     pub is_cacheable: bool,
     /// Whether a fallback can have the request's head.
     pub has_head: bool,
@@ -28,6 +29,7 @@ pub struct Facts {
     pub faults_are_errors: bool,
 
     pub attempts: Attempts,
+    /// Whether the invoker runs a closure, and not a service.
     pub is_closure: bool,
     /// Whether the error type is a SQL driver's own.
     pub has_driver_error: bool,

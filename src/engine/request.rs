@@ -21,11 +21,13 @@ use crate::util::time::{Moment, ThreadClock};
 /// A call's [`Invoker`](super::Invoker) and [`Protocol`](super::Protocol), its running attempts,
 /// and the *output*: the value that goes with [`Outcome::Success`].
 ///
-/// A method without a comment is that of the same name in one of those two traits.
+/// A method without a comment passes on to the one of that name in those two traits.
 pub trait AnyRequest: CacheOutput {
     fn protocol(&self) -> &dyn AnyProtocol;
     fn protocol_mut(&mut self) -> &mut dyn AnyProtocol;
+    /// The protocol's facts, with what the invoker adds to them.
     fn facts(&self) -> Facts;
+    /// Names the types that the steps do not know.
     fn types(&self) -> Types;
     fn clock(&self) -> Option<&ThreadClock>;
 
@@ -47,6 +49,7 @@ pub trait AnyRequest: CacheOutput {
         judge: &Judge<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<Returned>;
+    /// Drops the future of a running attempt.
     fn drop_attempt(&mut self, number: u32);
 
     // Judging a failure.
@@ -68,6 +71,7 @@ pub trait AnyRequest: CacheOutput {
     // Changing the output.
     /// Takes a value that was sealed by this call, or by a fallback that fits it.
     fn set_output(&mut self, value: Sealed);
+    /// Seals the output, to drop it or to hand it to another task.
     fn take_output(&mut self) -> Option<Sealed>;
     fn attach(&mut self, guards: Guards, ran: Range<Moment>);
     fn note_attempts(&mut self, count: u32);

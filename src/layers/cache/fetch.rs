@@ -186,7 +186,8 @@ impl Fetch {
         self.end(&FetchResult::Unshareable);
     }
 
-    /// Releases the waiters because the body is slow. The fetch goes on.
+    /// Releases the waiters because the body is slow. The fetch goes on. If the key had no entry,
+    /// its calls are not coalesced for `UNCACHEABLE_FOR`, or until an entry is stored.
     pub fn stall(&mut self) {
         let Some(leader) = self.leader.take() else { return };
         if self.previous.is_none() {

@@ -60,7 +60,8 @@ pub enum FlightRole {
     Lead(Leader),
 }
 
-/// The leader's handle on its flight. If it is dropped unused, the waiters look the key up again.
+/// A fetch's handle on its flight. The `Fetch` owns it, so it may outlive the first caller. If it
+/// is dropped unused, the waiters look the key up again.
 pub struct Leader {
     flights: Arc<Flights>,
     key: Key,

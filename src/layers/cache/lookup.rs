@@ -82,7 +82,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     call: &mut StepContext<'_, Set>,
 ) -> Option<Found> {
     let (now, options) = (call.now(), &cache.options);
-    let (previous, is_uncacheable) = match row {
+    let (previous, is_unshareable) = match row {
         Some(Row::Entry(entry)) => (Some(entry.clone()), entry.needs_validation_for_each(options)),
         Some(Row::Unshareable(until)) => (None, now < until),
         Some(Row::Reservation(_)) | None => (None, false),
@@ -107,7 +107,7 @@ fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     let mut leader = None;
     // Waiting could deadlock if the leader needs a bulkhead slot that an outer call holds.
     let holds_slot = nesting::holds_slot_of(Address::of(&*call.rules().identity));
-    if may_coalesce && !is_uncacheable && !needs_own_fetch && !holds_slot {
+    if may_coalesce && !is_unshareable && !needs_own_fetch && !holds_slot {
         // Without a timeout a fetch may hang for good, and must not take every later call with it.
         let deadline = call.lane.deadline.min(call.facts.deadline).at();
         let closes_at =

@@ -66,7 +66,8 @@ use crate::protocol::service::mode::{Auto, Http};
 ///
 /// - **Defaults:** it keeps a response for as long as that says, in 64 MiB.
 /// - **Shared:** the memory. Entries are shared by the clones of one client.
-/// - **Cancellation:** a fetch runs on a task of its own, and outlives its caller.
+/// - **Cancellation:** a fetch that others may join runs on a task of its own, and outlives its
+///   caller, unless the call borrows something. Any other fetch ends with its caller.
 /// - **Errors:** [`Fault::Shared`](crate::Fault::Shared) for those who waited for a call that failed.
 pub type CacheLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Cache, Calls, OnGiveUp>;
 

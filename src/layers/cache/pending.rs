@@ -131,7 +131,8 @@ impl Read {
         Poll::Ready(Progress::Done(outcome))
     }
 
-    /// Handles what a waiter has received. `None` means that the leader was dropped.
+    /// Handles what a waiter has received. `None` means that the fetch ended without a result, as
+    /// an inline one does when its caller leaves or runs out of time.
     fn apply_result<Set: Stack>(
         &self,
         result: Option<FetchResult>,

@@ -57,10 +57,11 @@ impl RateLimiter {
         };
         if now < look_again && look_again <= latest && call.may_wait(cx) {
             ready!(call.poll_until(look_again));
+            // The timer has fired while the clock still reads less, so the call is polled again.
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        // The turn has slipped past `latest`, or the call may not wait any longer.
+        // The turn has slipped past `latest`, or the registry is draining.
         let fit = quota.with(|ledger| {
             ledger.leave(id, limits, cost, now);
             ledger.fit_behind_queue(limits, cost, now)

@@ -2,9 +2,10 @@
 //!
 //! The path of a wait:
 //!
-//! 1. `step` calls `admission`, which finds the key's `quota`. If a permit is free, that is mostly
-//!    one atomic increment. Otherwise the call gets an `Admission`, with the latest time at which
-//!    it may start: after `max_wait`, or just before its deadline if that is sooner.
+//! 1. `step` calls `admission`, which finds the key's `quota`. If a permit is free, the call takes it
+//!    under the quota's lock, or by one atomic increment under a plain limit above 128. Otherwise
+//!    the call gets an `Admission`, with the latest time at which it may
+//!    start: after `max_wait`, or just before its deadline if that is sooner.
 //! 2. `local` asks the key's `ledger` when the call would fit behind those that are queued, under
 //!    each `window` or `bucket` and what the `server` has reported. If that is too late, the call
 //!    is rejected at once, and the wait is its `retry_after`.
@@ -75,7 +76,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(60 * 60);
 /// - **Shared:** the quota. Above 128 calls a window, a permit may come free up to 2% of the
 ///   window late, which keeps the memory constant.
 /// - **Cancellation:** an admitted call has spent its permit. One that is rejected, or that
-///   leaves while it waits its turn, spends nothing.
+///   leaves while it waits its turn, spends nothing. With `burst`, one that leaves just as its turn
+///   comes may spend its permit.
 /// - **Errors:** [`RateLimitRejected`](crate::PolicyError::RateLimitRejected), with the wait.
 pub type RateLimiterLayer<Calls = Http, OnGiveUp = Auto> =
     StrategyLayer<RateLimiter, Calls, OnGiveUp>;
@@ -93,7 +95,7 @@ pub struct RateLimiter {
     fleet: Option<Fleet>,
     /// The roles of the step around the call and of the step around each attempt, in that order.
     roles: [StepRole; 2],
-    /// Whether a call can be admitted by one atomic increment, as `Quota::try_take` does.
+    /// Whether to try `Quota::try_take` first. That succeeds only for limits above 128.
     has_fast_path: bool,
     /// Whether a call's plan or cost can matter.
     reads_charge: bool,

@@ -27,7 +27,8 @@ pub struct Queue {
     served: BTreeMap<WaiterId, Receipt>,
     issued: WaiterId,
     cost: u64,
-    /// When the first in line is due, as last worked out.
+    /// The earliest time that the permit of the first in line may be dated: when it fits, as last
+    /// worked out, or else when the call ahead was admitted or left.
     due: Moment,
     /// `Quota::with` wakes these after it has released the ledger's lock.
     pub woken: Vec<Waker>,
@@ -153,7 +154,8 @@ impl Ledger {
         if is_first { fit.map_or(Turn::Behind, Turn::First) } else { Turn::Behind }
     }
 
-    /// Removes a call from the queue, and gives back its permit if one has just been taken.
+    /// Removes a call from the queue. If it was served but not yet polled, its windows get the
+    /// permit back. A bucket does not.
     pub fn leave(&mut self, id: WaiterId, limits: &[Limit], cost: u32, now: Moment) {
         let queue = &mut self.extras().queue;
         let was_first = queue.waiting.first_key_value().is_some_and(|(first, _)| *first == id);

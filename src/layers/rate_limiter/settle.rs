@@ -95,7 +95,10 @@ impl RateLimiter {
             Stage::Booked(..) => self.cancel_booking(&admission),
             Stage::New | Stage::AwaitingStore(_) | Stage::Keyless(_) => {}
         }
-        call.own::<RateLimiter>().awaits_permit &= admission.latest <= admission.since;
+        // Only an attempt that may wait has set the flag, so a hedge that may not leaves it alone.
+        if admission.latest > admission.since {
+            call.own::<RateLimiter>().awaits_permit = false;
+        }
         Cancel::Neutral
     }
 }

@@ -14,7 +14,8 @@ pub type AttemptLimiterStep<Inner> = LimiterStep<true, Inner>;
 pub struct LimiterStep<const PER_ATTEMPT: bool, Inner> {
     inner: Inner,
     is_admitted: bool,
-    /// This is set only for a call that has to wait, or that has something to settle when it ends.
+    /// `None` if the call was admitted at once, with no store, headers, estimated cost or server
+    /// to follow.
     admission: Option<Box<Admission>>,
 }
 
