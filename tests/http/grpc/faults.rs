@@ -71,8 +71,9 @@ async fn an_unlisted_method_goes_again_after_a_refused_stream_and_says_so() {
 #[tokio::test]
 async fn a_reset_that_tonic_reports_as_unknown_is_a_fault() {
     let url = resetting(h2::Reason::STREAM_CLOSED, Log::default()).await;
-    let (rig, codes) =
-        (Rig { channel: rig::channel(url, ""), timeouts: Log::default() }, Log::default());
+    // An unlisted method is a write, which the policy around it would not repeat.
+    let channel = rig::channel(url, "http.idempotent_grpc_methods = ['test.Strings/Get']");
+    let (rig, codes) = (Rig { channel, timeouts: Log::default() }, Log::default());
     let call = policy(&retries(1, "0s")).execute(async |_| {
         let result = rig.call("Get", String::from("fine")).await;
         result.inspect_err(|status| codes.push(format!("{:?}", status.code())))

@@ -9,8 +9,17 @@ pub async fn status(gateway: &Gateway) -> u16 {
     client().get(format!("{}/call", gateway.url)).send().await.unwrap().status().as_u16()
 }
 
+/// A gateway that has no token ignores this one.
 async fn admin(gateway: &Gateway) -> String {
-    client().get(format!("{}/status", gateway.admin)).send().await.unwrap().text().await.unwrap()
+    client()
+        .get(format!("{}/status", gateway.admin))
+        .bearer_auth("t")
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap()
 }
 
 pub async fn connected(gateway: &Gateway) {
