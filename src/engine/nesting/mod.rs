@@ -56,7 +56,6 @@ pub struct Inherited {
 
 impl Inherited {
     /// A context with this priority, no deadline and no enclosing attempt.
-
     pub fn only(priority: Priority) -> Self {
         Self {
             number: 0,

@@ -119,7 +119,7 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
         }
         match (bulkhead, &*state) {
             (Some(bulkhead), State::Running(slot)) => {
-                call.lane.bulkhead = Some(slot.slots(bulkhead))
+                call.lane.bulkhead = Some(slot.slots(bulkhead));
             }
             (_, State::Shared(slot)) => {
                 (call.lane.bulkhead, call.lane.hold) = (Some(slot.slots), Some(slot.hold.clone()));

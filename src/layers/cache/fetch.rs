@@ -132,7 +132,7 @@ impl Fetch {
         match (entry, Handle::try_current()) {
             (None, _) if keeps_previous => self.end(&FetchResult::Unshareable),
             (Some(entry), _) if !call.request.streams(&Outcome::Success) => {
-                self.succeed(Arc::new(entry))
+                self.succeed(Arc::new(entry));
             }
             (Some(entry), Ok(runtime)) => {
                 let length = if self.requester.is_head { None } else { length };
