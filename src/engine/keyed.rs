@@ -63,7 +63,6 @@ impl<T> Clone for Entry<T> {
 
 impl<T: Send + Sync + 'static> Entry<T> {
     /// Forgets the state's type, for a body's guard to hold it.
-    #[inline]
     pub fn erase(self) -> Entry<dyn Any + Send + Sync> {
         match self {
             Self::Whole => Entry::Whole,
@@ -73,7 +72,6 @@ impl<T: Send + Sync + 'static> Entry<T> {
     }
 
     /// Undoes [`erase`](Self::erase). An entry that holds something else is dropped.
-    #[inline]
     pub fn restore(erased: Entry<dyn Any + Send + Sync>) -> Option<Self> {
         match erased {
             Entry::Whole => Some(Self::Whole),
@@ -142,7 +140,6 @@ impl<T: Default> Keyed<T> {
     }
 
     /// The state of the policy as a whole.
-    #[inline]
     pub fn whole(&self) -> &T {
         &self.whole
     }
@@ -155,7 +152,6 @@ impl<T: Default> Keyed<T> {
         held.iter().chain(self.overflow.get().into_iter().flatten()).for_each(|state| visit(state));
     }
 
-    #[inline]
     fn pin(&self, index: usize) -> &OnceLock<Box<T>> {
         &self.pinned.get_or_init(|| (0..TABLE_SIZE).map(|_| OnceLock::new()).collect())[index]
     }

@@ -79,7 +79,6 @@ impl Cost {
         all.into_iter().flatten().for_each(|(_, settle)| settle(actual));
     }
 
-    #[inline]
     pub(crate) fn is_estimate(&self) -> bool {
         self.open.is_some()
     }

@@ -22,7 +22,6 @@ options! {
 
 impl SqlOptions {
     /// Whether any key is set, as in the `sql` preset. The policy is then one for a database.
-    #[inline]
     pub(crate) fn is_set(&self) -> bool {
         self.conflict_retries.is_some()
             || self.conflict_delay.is_some()

@@ -152,7 +152,6 @@ impl Source for Policy {
         }
     }
 
-    #[inline]
     fn choose<Proto: Replay>(&self, request: &Proto::Request) -> Option<UsePolicy> {
         if !self.handle.is_by_route {
             return None;
@@ -170,7 +169,6 @@ impl Source for Policy {
         Some(choice)
     }
 
-    #[inline]
     fn route_caches<Proto: Replay>(&self, request: &Proto::Request) -> Option<Box<RouteCaches>> {
         if !self.handle.is_by_route {
             return None;

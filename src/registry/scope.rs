@@ -60,7 +60,6 @@ impl Drop for RegistryScope {
     }
 }
 
-#[inline]
 pub fn is_in_use() -> bool {
     IS_IN_USE.load(Relaxed)
 }

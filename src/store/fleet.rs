@@ -71,7 +71,6 @@ impl Fleet {
     }
 
     /// Changes whenever any circuit's standing does.
-    #[inline]
     pub fn generation(&self) -> u64 {
         self.link.shared.known.generation()
     }
@@ -86,7 +85,6 @@ impl Fleet {
     }
 
     /// Whether any circuit of any policy has been isolated since this node joined, or was then.
-    #[inline]
     pub fn has_seen_isolation(&self) -> bool {
         self.link.shared.known.has_seen_isolation.load(Acquire)
     }

@@ -31,7 +31,6 @@ impl Health {
         Self { backend, suspects, is_any_down, outages, outage_log, key_log }
     }
 
-    #[inline]
     pub fn is_any_down(&self) -> bool {
         self.is_any_down.load(Acquire)
     }

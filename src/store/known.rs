@@ -128,7 +128,6 @@ impl Watcher {
         }
     }
 
-    #[inline]
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(Acquire)
     }

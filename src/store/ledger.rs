@@ -21,7 +21,6 @@ pub struct Limit {
 
 impl Limit {
     /// Picks what this limit counts: the number of calls, or their total cost.
-    #[inline]
     pub fn amount<T>(&self, calls: T, cost: T) -> T {
         if self.is_cost { cost } else { calls }
     }

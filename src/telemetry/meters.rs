@@ -190,7 +190,6 @@ impl RecorderMeters<'_> {
         self.with_series(metric, Handle::histogram, |series| series.time(took, self.recorder));
     }
 
-    #[inline]
     fn with_series(
         &self,
         metric: &'static Metric,

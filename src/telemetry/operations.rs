@@ -69,7 +69,6 @@ struct Table<T>(OnceLock<Box<[OnceLock<Box<T>>]>>);
 
 impl<T> Table<T> {
     /// The slots in which to look for a key with this hash, in order, and their indices.
-    #[inline]
     fn probe(&self, hash: u64) -> impl Iterator<Item = (usize, &OnceLock<Box<T>>)> {
         let slots = self.0.get_or_init(|| (0..TABLE_SIZE).map(|_| OnceLock::new()).collect());
         let first = hash as usize % TABLE_SIZE;
@@ -135,7 +134,6 @@ impl Operations {
 
     /// Finds a request's operation by its method and route, or its scheme and authority, which
     /// spares putting the name together. `by_name` is asked the first time.
-    #[inline]
     pub fn find_by_alias(
         &self,
         (first, second): (&str, &str),

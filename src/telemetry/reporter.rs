@@ -74,7 +74,6 @@ impl<'a> Reporter<'a> {
     }
 
     /// `times` gives the call's start and end. It may read the clock, so it is called only if needed.
-    #[inline]
     pub fn ended(
         self,
         span: Option<&Span>,

@@ -36,7 +36,6 @@ impl Recent {
 }
 
 impl Traffic {
-    #[inline]
     pub fn is_kept(&self) -> bool {
         self.0.get().is_some()
     }

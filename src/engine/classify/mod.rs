@@ -87,7 +87,6 @@ fn has_free_port() -> bool {
 }
 
 /// Whether `E` is the error of an HTTP client.
-#[inline]
 pub fn is_client_error<E: 'static>() -> bool {
     let clients: &[std::any::TypeId] = &[
         #[cfg(feature = "reqwest")]
@@ -101,7 +100,6 @@ pub fn is_client_error<E: 'static>() -> bool {
 }
 
 /// Whether `E` is the error of a database's driver.
-#[inline]
 pub fn is_driver_error<E: 'static>() -> bool {
     let drivers: &[std::any::TypeId] = &[
         #[cfg(any(feature = "postgres", feature = "mysql"))]

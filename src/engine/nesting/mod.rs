@@ -75,7 +75,6 @@ impl Inherited {
 pub struct Address(NonZeroUsize);
 
 impl Address {
-    #[inline]
     pub fn of<T>(state: &T) -> Self {
         Self(NonNull::from(state).addr())
     }

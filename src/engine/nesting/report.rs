@@ -19,7 +19,6 @@ pub struct Report {
 impl Report {
     pub const EMPTY: Self = Self { has_transaction: false, has_run_unsafe_call: false, last: None };
 
-    #[inline]
     pub fn merge(&mut self, later: Self) {
         self.has_transaction |= later.has_transaction;
         self.has_run_unsafe_call |= later.has_run_unsafe_call;

@@ -76,7 +76,6 @@ impl Budget {
         self.with_account(key, now, |account| account.refund(now));
     }
 
-    #[inline]
     fn with_account<R>(
         &self,
         key: Key<'_>,

@@ -159,7 +159,6 @@ impl Rules {
         self.needs = needs;
     }
 
-    #[inline]
     pub fn reporter<'a>(&'a self, operation: &'a OperationId) -> Reporter<'a> {
         Reporter { identity: &self.identity, hooks: &self.code.hooks, operation }
     }
@@ -235,7 +234,6 @@ impl Rules {
         answers.flatten().next()
     }
 
-    #[inline]
     pub fn classifies_values(&self) -> bool {
         !self.code.value_classifiers.is_empty()
     }

@@ -56,12 +56,10 @@ impl Moment {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
-    #[inline]
     pub const fn from_bits(bits: u64) -> Self {
         Self(bits)
     }
 
-    #[inline]
     pub const fn bits(self) -> u64 {
         self.0
     }
