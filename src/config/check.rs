@@ -146,9 +146,9 @@ impl fmt::Display for Report {
         self.policies.iter().try_for_each(|policy| writeln!(f, "{policy}"))?;
         for RouteReport { pattern, policy, warnings } in &self.routes {
             writeln!(f, "route {}: {}", pattern.escape_debug(), policy.escape_debug())?;
-            warnings
-                .iter()
-                .try_for_each(|warning| writeln!(f, "  warning: {}", warning.message))?;
+            for warning in warnings {
+                writeln!(f, "  warning: {}", warning.message)?;
+            }
         }
         write!(f, "policies: {}, warnings: {}", self.policies.len(), self.warnings().count())
     }

@@ -40,14 +40,12 @@ impl ConfigError {
 
     /// Says where the mistake is, unless that is known more exactly already.
     pub(super) fn at(mut self, source: &str, key: &str, value: Option<&str>) -> Self {
-        let quote = |text: &str| text.chars().take(QUOTED).collect();
+        let quote = |text: &str| without_secrets(text).chars().take(QUOTED).collect();
         let value = value.filter(|_| !key.to_lowercase().ends_with("password"));
         if self.0.key.is_none() {
-            (self.0.source, self.0.key, self.0.value) = (
-                source.into(),
-                Some(quote(&without_secrets(key))),
-                value.map(|value| quote(&without_secrets(value))),
-            );
+            self.0.source = source.into();
+            self.0.key = Some(quote(key));
+            self.0.value = value.map(quote);
         }
         self
     }

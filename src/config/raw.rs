@@ -131,11 +131,9 @@ impl<'de> Visitor<'de> for Reader {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Raw, A::Error> {
         let mut table = Vec::new();
-        while let Some(entry) = entries.next_entry_seed(self, self)? {
-            match entry {
-                (Raw::Text(key), value) => table.push((key, value)),
-                (_, value) => table.push((String::new(), value)),
-            }
+        while let Some((key, value)) = entries.next_entry_seed(self, self)? {
+            let key = if let Raw::Text(key) = key { key } else { String::new() };
+            table.push((key, value));
         }
         Ok(Raw::table(table))
     }

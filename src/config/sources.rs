@@ -54,12 +54,7 @@ impl File {
         std::fs::File::open(&self.path)
             .and_then(|file| file.take(LARGEST as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| self.error(format_args!("cannot be read: {error}")))?;
-        Ok(Arc::new(Self {
-            path: self.path.clone(),
-            name: self.name.clone(),
-            format: self.format,
-            bytes,
-        }))
+        Ok(Arc::new(Self { path: self.path.clone(), name: self.name.clone(), bytes, ..*self }))
     }
 
     pub fn error(&self, problem: impl std::fmt::Display) -> ConfigError {
@@ -100,14 +95,8 @@ fn parse(bytes: &[u8], format: Format, source: &str) -> Result<Raw, ConfigError>
         Format::Yaml => super::yaml::parse(&text),
     };
     parsed.map_err(|problem| {
-        ConfigError::new(
-            source,
-            format_args!(
-                "{}{}",
-                without_secrets(problem.trim_end()),
-                suspect(&text, format).unwrap_or_default()
-            ),
-        )
+        let note = suspect(&text, format).unwrap_or_default();
+        ConfigError::new(source, without_secrets(problem.trim_end()) + &note)
     })
 }
 
@@ -219,8 +208,5 @@ fn part_from(value: &Value, tag: Tag) -> Result<Option<Raw>, Box<figment::Error>
     for (key, member) in members {
         entries.extend(part_from(member, tag)?.map(|raw| (key.clone(), raw)));
     }
-    Ok(match entries.as_slice() {
-        [] => None,
-        _ => Some(Raw::table(entries)),
-    })
+    Ok((!entries.is_empty()).then(|| Raw::table(entries)))
 }

@@ -58,11 +58,8 @@ impl Node {
             Raw::Null => Value::Null,
             Raw::Text(text) => Value::Text(text),
             Raw::List(items) => {
-                let items = items
-                    .into_iter()
-                    .enumerate()
-                    .map(|(at, item)| node.child(at.to_string(), item));
-                Value::List(items.collect::<Result<_, _>>()?)
+                let child = |(at, item): (usize, _)| node.child(at.to_string(), item);
+                Value::List(items.into_iter().enumerate().map(child).collect::<Result<_, _>>()?)
             }
             Raw::Table(entries) | Raw::Implied(entries) => Value::Table(node.members(entries)?),
         };
@@ -70,10 +67,8 @@ impl Node {
     }
 
     fn child(&self, key: String, raw: Raw) -> Result<Self, ConfigError> {
-        Self::new(
-            raw,
-            Location { source: self.place.source.clone(), key, parent: Some(self.place.clone()) },
-        )
+        let (source, parent) = (self.place.source.clone(), Some(self.place.clone()));
+        Self::new(raw, Location { source, key, parent })
     }
 
     fn members(&self, entries: Vec<(String, Raw)>) -> Result<Table, ConfigError> {

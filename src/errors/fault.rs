@@ -75,17 +75,11 @@ impl<E> Fault<E> {
     ) -> Result<Fault<F>, Other> {
         match self {
             Self::Error(error) => convert(error),
-            Self::Status { status, retry_after } => Ok(Fault::Status { status, retry_after }),
-            Self::Timeout { limit, scope } => Ok(Fault::Timeout { limit, scope }),
-            Self::Grpc { code } => Ok(Fault::Grpc { code }),
-            Self::Value => Ok(Fault::Value),
-            Self::Injected => Ok(Fault::Injected),
-            Self::Shared => Ok(Fault::Shared),
-            Self::DuplicateWrite => Ok(Fault::DuplicateWrite),
+            other => Ok(other.shared()),
         }
     }
 
-    /// Copies the fault for the calls that have waited for this one.
+    /// Copies the fault for the calls that have waited for this one. Only an error is lost.
     pub(crate) fn shared<F>(&self) -> Fault<F> {
         match *self {
             Self::Error(_) | Self::Shared => Fault::Shared,
@@ -159,10 +153,8 @@ impl<'a> FaultView<'a> {
 
     /// Every I/O error among the sources. One may wrap another.
     pub(crate) fn io_errors(&self) -> impl Iterator<Item = &'a std::io::Error> + use<'a> {
-        self.as_error()
-            .into_iter()
-            .flat_map(downcast::sources)
-            .filter_map(|error| error.downcast_ref())
+        let sources = self.as_error().into_iter().flat_map(downcast::sources);
+        sources.filter_map(|error| error.downcast_ref())
     }
 
     /// Returns a value that is equal for faults of one cause, status or gRPC code, and for timeouts.

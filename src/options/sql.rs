@@ -40,23 +40,15 @@ impl Check for SqlOptions {
             for code in codes {
                 let is_code = (1..=10).contains(&code.len())
                     && code.bytes().all(|byte| byte.is_ascii_alphanumeric());
-                require(
-                    is_code,
-                    key,
-                    code,
-                    format_args!("{code:?} is no code such as 55P03 or 1290"),
-                )?;
+                let cure = format_args!("{code:?} is no code such as 55P03 or 1290");
+                require(is_code, key, code, cure)?;
             }
         }
         self.transient_codes.iter().try_for_each(|code| {
             let is_twice =
                 self.transaction_codes.iter().any(|other| other.eq_ignore_ascii_case(code));
-            require(
-                !is_twice,
-                "transient_codes",
-                code,
-                format_args!("{code} is also in `transaction_codes`; keep one"),
-            )
+            let cure = format_args!("{code} is also in `transaction_codes`; keep one");
+            require(!is_twice, "transient_codes", code, cure)
         })
     }
 }

@@ -16,9 +16,9 @@ pub fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u16>>, D::E
     let mut items = Option::<Vec<Item>>::deserialize(from)?;
     // A class that is repeated must not multiply the list.
     let mut classes = std::collections::HashSet::new();
-    items
-        .iter_mut()
-        .for_each(|all| all.retain(|it| it.0.len() == 1 || classes.insert(it.0.clone())));
+    if let Some(items) = &mut items {
+        items.retain(|it| it.0.len() == 1 || classes.insert(it.0.clone()));
+    }
     Ok(items.map(|items| items.into_iter().flat_map(|item| item.0).collect()))
 }
 

@@ -112,12 +112,8 @@ impl From<&Config> for Settings {
             (canonical(name), (name.to_owned(), PolicyBuilder::new(options.clone())))
         };
         let policies = config.policies().map(entry).collect();
-        Self {
-            policies,
-            parents: config.parents(),
-            routes: config.routes.clone(),
-            ..Self::default()
-        }
+        let (parents, routes) = (config.parents(), config.routes.clone());
+        Self { policies, parents, routes, ..Self::default() }
     }
 }
 

@@ -51,11 +51,10 @@ impl Registry {
         let is_draining = self.0.state.lock().settings.drain.has_begun();
         let unusable = |name: &&str| Some(((*name).to_owned(), self.why_unusable(name)?));
         let policies: Vec<_> = policies.iter().filter_map(unusable).collect();
-        if is_draining || !policies.is_empty() {
-            Err(NotReady { is_draining, policies })
-        } else {
-            Ok(())
+        if !is_draining && policies.is_empty() {
+            return Ok(());
         }
+        Err(NotReady { is_draining, policies })
     }
 
     fn why_unusable(&self, name: &str) -> Option<&'static str> {

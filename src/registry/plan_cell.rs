@@ -19,15 +19,16 @@ impl PlanCell {
     pub fn new(name: &str, settings: &Settings, is_observed: bool) -> Arc<Self> {
         let identity = Arc::new(Identity::new(name, false));
         if is_observed {
-            identity.traffic.last_minute(Moment::now());
+            // Reading the traffic starts its recording.
+            identity.traffic.recent(Moment::now());
         }
         Arc::new(Self(ArcSwap::from_pointee(build(identity, settings, None))))
     }
 
     /// Makes a cell that protects nothing, and logs no warning about that.
     pub fn passthrough(name: &str) -> Arc<Self> {
-        let (identity, nothing) =
-            (Arc::new(Identity::new(name, false)), Settings::default().get(name).0);
+        let identity = Arc::new(Identity::new(name, false));
+        let nothing = Settings::default().get(name).0;
         Arc::new(Self(ArcSwap::from_pointee(nothing.plan(identity, None, None))))
     }
 

@@ -190,20 +190,20 @@ impl FileWatch {
     fn notify_of(&self, target: &Path) -> Option<RecommendedWatcher> {
         let (events, wanted, folder) = (self.events.0.clone(), target.to_owned(), target.parent()?);
         let pass_on = move |event: notify::Result<Event>| {
-            event
-                .ok()
-                .filter(|event| event.paths.contains(&wanted))
-                .map(|event| events.send(event));
+            if let Ok(event) = event
+                && event.paths.contains(&wanted)
+            {
+                _ = events.send(event);
+            }
         };
         let all = notify::Config::default().with_event_kinds(EventKindMask::ALL);
         let notifier = RecommendedWatcher::new(pass_on, all).and_then(|mut notifier| {
             notifier.watch(folder, RecursiveMode::NonRecursive).map(|()| notifier)
         });
-        notifier
-            .inspect_err(
-                |error| tracing::warn!(%error, "the policies' file is watched by polling alone"),
-            )
-            .ok()
+        if let Err(error) = &notifier {
+            tracing::warn!(%error, "the policies' file is watched by polling alone");
+        }
+        notifier.ok()
     }
 
     fn consider(&mut self, registry: &Registry, changed: Instant) {

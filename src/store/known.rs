@@ -163,11 +163,9 @@ impl Watcher {
     /// The keys that begin with `start`, of circuits that some node holds open.
     pub(super) fn troubled(&self, start: &str) -> Vec<String> {
         let records = self.records.lock();
-        let troubled = records
-            .by_key
-            .iter()
-            .filter(|(_, cached)| cached.is_live() && cached.record.is_troubled());
-        troubled.map(|(key, _)| key).filter(|key| key.starts_with(start)).cloned().collect()
+        let of_policy = records.by_key.iter().filter(|(key, _)| key.starts_with(start));
+        let troubled = of_policy.filter(|(_, it)| it.is_live() && it.record.is_troubled());
+        troubled.map(|(key, _)| key.clone()).collect()
     }
 
     /// The keys to put back, those of isolations first.

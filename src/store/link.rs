@@ -116,12 +116,8 @@ impl Link {
             Ok(_) => _ = is_ready.recv_timeout(FIRST_LISTING),
             Err(error) => tracing::error!(%error, "the store has no thread, so nothing is shared"),
         }
-        Self {
-            shared,
-            requests,
-            room: Semaphore::new(MOST_REQUESTS).into(),
-            log: Throttle::default(),
-        }
+        let room = Arc::new(Semaphore::new(MOST_REQUESTS));
+        Self { shared, requests, room, log: Throttle::default() }
     }
 
     /// Drops the query if its shard is down, or if too many wait.

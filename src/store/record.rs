@@ -132,12 +132,8 @@ impl Record {
         }
         next.votes.retain(|_, until| *until > now);
         (next.version, next.written_at) = (self.next_version(now), now);
-        let ends = next
-            .votes
-            .values()
-            .copied()
-            .chain(next.open_until)
-            .chain(next.lease.as_ref().map(|lease| lease.until));
+        let lease_end = next.lease.as_ref().map(|lease| lease.until);
+        let ends = next.votes.values().copied().chain(next.open_until).chain(lease_end);
         let kept = if next.isolated { ISOLATION_KEPT } else { KEPT };
         // A closing must be remembered for as long as any node may remember what it closed.
         next.expires = after(ends.fold(now, Time::max), kept).max(self.expires);

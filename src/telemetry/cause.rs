@@ -94,12 +94,9 @@ impl Cause {
 
 /// TLS libraries report every failure as invalid data, and a failed look-up has no public kind.
 fn is_informative(kind: &io::ErrorKind) -> bool {
-    *kind == io::ErrorKind::TimedOut
+    use io::ErrorKind::{NotFound, PermissionDenied, StorageFull, TimedOut};
+    matches!(kind, TimedOut | NotFound | PermissionDenied | StorageFull)
         || Cause::Io(*kind).kind() == FaultKind::Connection
-        || matches!(
-            kind,
-            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull
-        )
 }
 
 fn is_a_code(cause: &str) -> bool {

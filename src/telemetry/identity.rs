@@ -49,12 +49,7 @@ const WRAPPED_CLIENT: u32 = 8;
 impl Identity {
     pub fn new(name: &str, standalone: bool) -> Self {
         let operations = Operations::new(Origin::new(name, standalone));
-        Self {
-            operations,
-            traffic: Traffic::default(),
-            warned: AtomicU32::new(0),
-            sides: AtomicU32::new(0),
-        }
+        Self { operations, traffic: Traffic::default(), warned: 0.into(), sides: 0.into() }
     }
 
     pub fn name(&self) -> &str {

@@ -65,12 +65,8 @@ pub struct RecorderMeters<'a> {
 
 impl Meters {
     pub fn new(origin: &Origin, initial_counters: InitialCounters) -> Self {
-        Self::labelled(
-            origin.policy(),
-            "operation",
-            origin.operation().unwrap_or_default(),
-            initial_counters,
-        )
+        let operation = origin.operation().unwrap_or_default();
+        Self::labelled(origin.policy(), "operation", operation, initial_counters)
     }
 
     /// Makes meters that have the label `key` in place of `operation`.

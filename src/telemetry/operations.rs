@@ -1,7 +1,7 @@
 //! The operations that a policy has seen, up to the number that metrics may be labelled with.
 
 use std::hash::BuildHasher;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
@@ -203,10 +203,7 @@ impl Operations {
     }
 
     /// How many of the circuits with this operation's label are in each state.
-    pub fn circuits_by_state(
-        &self,
-        id: &OperationId,
-    ) -> &std::sync::Arc<parking_lot::Mutex<[u32; 4]>> {
+    pub fn circuits_by_state(&self, id: &OperationId) -> &Arc<parking_lot::Mutex<[u32; 4]>> {
         &self.meters(id).circuits_by_state
     }
 

@@ -95,11 +95,8 @@ impl Timeline {
             return;
         }
         // A silence ends the trouble, unless nothing has worked before it either.
-        if self
-            .seconds
-            .back()
-            .is_some_and(|it| it.start + MINUTE <= start && it.tally.successes > 0)
-        {
+        let last = self.seconds.back();
+        if last.is_some_and(|it| it.start + MINUTE <= start && it.tally.successes > 0) {
             self.troubled_since = None;
         }
         let latencies = std::mem::take(&mut self.current_latencies);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::incidents::Incidents;
-use super::timeline::{Finished, Second, Timeline};
+use super::timeline::{Finished, Timeline};
 use super::{Cause, Ending, Event, Hook, Tally};
 use crate::errors::Origin;
 use crate::util::time::Moment;
@@ -97,11 +97,6 @@ impl Traffic {
         };
         let Log { began, timeline, incidents } = self.0.get_or_init(start).lock().clone();
         Recent { began, timeline: timeline.finish(now.since(began).as_secs()), incidents }
-    }
-
-    /// Returns up to 60 whole seconds since the recording began, oldest first.
-    pub fn last_minute(&self, now: Moment) -> Vec<Second> {
-        self.recent(now).timeline.seconds()
     }
 }
 

@@ -19,11 +19,8 @@ pub fn response(
         return None;
     }
     if let Some(give_up) = extensions.get::<GiveUp>() {
-        return Some(super::nested(
-            *give_up,
-            Verdict { status: Some(status), ..Verdict::fault() },
-            rules,
-        ));
+        let own = Verdict { status: Some(status), ..Verdict::fault() };
+        return Some(super::nested(*give_up, own, rules));
     }
     if let Some(users) = classifiers.iter().find_map(|classify| classify(status, headers)) {
         if !users.fault {

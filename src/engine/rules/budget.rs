@@ -26,12 +26,8 @@ impl Check for BudgetOptions {
     fn check(&self) -> Result<(), InvalidOption> {
         options::within("ratio", self.ratio, 0.0..=1.0)?;
         let is_known = matches!(self.per, Per::Policy | Per::Operation);
-        options::require(
-            is_known,
-            "per",
-            format_args!("{}", self.per),
-            "must be `policy` or `operation`",
-        )
+        let cure = "must be `policy` or `operation`";
+        options::require(is_known, "per", format_args!("{}", self.per), cure)
     }
 }
 
@@ -51,10 +47,8 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(options: &BudgetOptions, previous: Option<&Self>) -> Self {
-        Self {
-            options: options.clone(),
-            accounts: previous.map(|old| old.accounts.clone()).unwrap_or_default(),
-        }
+        let accounts = previous.map(|old| old.accounts.clone()).unwrap_or_default();
+        Self { options: options.clone(), accounts }
     }
 
     pub fn per(&self) -> &Per {

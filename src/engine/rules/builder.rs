@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::Code;
-use super::Method;
+use super::{Code, Method};
 use crate::errors;
 use crate::errors::verdict::Verdict;
 use crate::options::HttpOptions;

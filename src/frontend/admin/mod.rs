@@ -72,7 +72,8 @@ impl Admin {
     /// one is no token.
     #[must_use]
     pub fn token(self, token: &str) -> Self {
-        Self { token: Some(token.trim()).filter(|token| !token.is_empty()).map(Into::into), ..self }
+        let token = token.trim();
+        Self { token: (!token.is_empty()).then(|| token.into()), ..self }
     }
 
     /// The routes, to serve as they are or to nest under any path.
@@ -181,10 +182,8 @@ async fn command(
         (Action::Reset, None, Some(endpoint)) => registry.reset_endpoint(&policy, endpoint),
     };
     done.map_err(|error| match error {
-        ControlError::UnknownPolicy
-        | ControlError::UnknownCircuit
-        | ControlError::UnknownEndpoint => Problem(StatusCode::NOT_FOUND, error.to_string()),
-        _ => Problem(StatusCode::CONFLICT, error.to_string()),
+        ControlError::PolicyIsolated => Problem(StatusCode::CONFLICT, error.to_string()),
+        _ => Problem(StatusCode::NOT_FOUND, error.to_string()),
     })?;
     tracing::info!(?action, policy, circuit, "an operator's order is carried out");
     if endpoint.is_none() && !reaches_the_store(registry, &policy).await {
@@ -214,12 +213,7 @@ impl IntoResponse for Problem {
         let problem = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (
-            status,
-            challenge,
-            [(header::CONTENT_TYPE, "application/problem+json")],
-            problem.to_string(),
-        )
-            .into_response()
+        let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
+        (status, challenge, content_type, problem.to_string()).into_response()
     }
 }

@@ -31,13 +31,11 @@ pub struct State {
     pub queued_for: Duration,
 }
 
-impl<'a, E: 'static> Progress<'a, E> {
+impl<'a, E> Progress<'a, E> {
     pub fn new(options: &'a SqlOptions, open: ErrorOpener<E>) -> Self {
         Self { options, open, state: Mutex::default() }
     }
-}
 
-impl<E> Progress<'_, E> {
     pub fn state(&self) -> State {
         *self.state.lock()
     }
@@ -49,9 +47,8 @@ impl<E> Progress<'_, E> {
     /// Takes note of the answer to a step of our own, such as BEGIN.
     pub fn note<T, D: 'static>(&self, answer: Result<T, D>) -> Result<T, D> {
         if let Err(error) = &answer {
-            self.update(|state| {
-                state.is_cut_off = classify::sql::is_cut_off(&FaultView::of(error));
-            });
+            let is_cut_off = classify::sql::is_cut_off(&FaultView::of(error));
+            self.update(|state| state.is_cut_off = is_cut_off);
         }
         answer
     }

@@ -74,9 +74,8 @@ impl FromStr for Nodes {
 }
 
 fn without_delay(url: impl IntoConnectionInfo) -> Option<ConnectionInfo> {
-    Some(
-        url.into_connection_info().ok()?.set_tcp_settings(TcpSettings::default().set_nodelay(true)),
-    )
+    let tcp = TcpSettings::default().set_nodelay(true);
+    Some(url.into_connection_info().ok()?.set_tcp_settings(tcp))
 }
 
 /// The credentials before the host are the primary's. The Sentinel's own are in the query.

@@ -14,11 +14,8 @@ pub struct Sliding<T, const N: usize> {
 
 impl<T: Default, const N: usize> Default for Sliding<T, N> {
     fn default() -> Self {
-        Self {
-            parts: std::array::from_fn(|_| T::default()),
-            newest: 0,
-            newest_ends: Moment::default(),
-        }
+        let parts = std::array::from_fn(|_| T::default());
+        Self { parts, newest: 0, newest_ends: Moment::default() }
     }
 }
 
