@@ -3,12 +3,13 @@
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::{Context, Poll, ready};
+use std::thread;
 
 use tracing::Span;
 
 use super::ending::{conclude, report_outwards};
 use super::nesting::{self, Ended};
-use super::{AnyRequest, CallState, Cancel, History, PlanGuard, Stack, Step};
+use super::{AnyRequest, CallState, Cancel, History, PlanGuard, Stack, Step, StepContext};
 use crate::errors::PolicyError;
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::Sealed;
@@ -106,20 +107,32 @@ impl<Set: Stack> Call<Set> {
         let started = call.history.started;
         let why = nesting::cancel_reason().unwrap_or(Cancel::Neutral);
         let why = why.after_running(call.now().since(started));
-        let mut cancel = || self.steps.cancel(&mut call, why);
-        // If the attempt panics as it is dropped, the steps around it still hold their slots.
-        let (why, panic) = match catch_unwind(AssertUnwindSafe(&mut cancel)) {
-            Ok(why) => (why, None),
-            Err(panic) => (cancel(), Some(panic)),
-        };
-        if why.blames() {
+        let cancelled = call.cancel_despite_panics(&mut *self.steps, why);
+        if cancelled.as_ref().is_ok_and(|why| why.blames()) {
             call.reporter().attempt_failed(|| Cause::CUT_OFF);
         }
         self.alarm.clear();
         report_outwards(None, &call);
         call.reporter().ended(span, Ending::Cancelled, || (started, call.now()));
-        if let Some(panic) = panic {
+        // To panic during another panic would abort the process.
+        if let (Err(panic), false) = (cancelled, thread::panicking()) {
             resume_unwind(panic);
         }
+    }
+}
+
+impl<Set: Stack> StepContext<'_, Set> {
+    /// Cancels `steps` to the end, and returns the first panic of the user's code if there is one.
+    #[cold]
+    pub fn cancel_despite_panics(
+        &mut self,
+        steps: &mut impl Step<Set>,
+        why: Cancel,
+    ) -> thread::Result<Cancel> {
+        let attempts = self.history.attempts;
+        let mut cancel = |why| catch_unwind(AssertUnwindSafe(|| steps.cancel(self, why)));
+        // After a panic the steps further out still hold their slots. Each attempt may panic once
+        // as it is dropped, and a neutral cancel asks no predicate.
+        cancel(why).inspect_err(|_| _ = (0..=attempts).any(|_| cancel(Cancel::Neutral).is_ok()))
     }
 }

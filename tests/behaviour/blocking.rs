@@ -1,5 +1,6 @@
 //! The blocking forms, on plain threads and the real clock.
 
+use std::rc::Rc;
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
@@ -28,6 +29,34 @@ fn a_closure_that_borrows_is_retried_without_a_runtime_and_never_hedged() {
         policy.execute_blocking_or(|_| Err(Trouble::Down), |error| Ok(error.code())).unwrap(),
         "RETRY_EXHAUSTED"
     );
+}
+
+#[test]
+fn values_and_errors_that_are_not_send_pass_through_retries_and_fallbacks() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Local(Rc<str>);
+
+    let registry = registry(&retries(2, "0s"));
+    registry
+        .define("p", |policy| policy.fault_if(|text: &Rc<str>| text.is_empty()).fallback_value(7))
+        .unwrap();
+    let (policy, empty, text) =
+        (registry.policy("p"), Rc::<str>::from(""), Rc::<str>::from("text"));
+    let fail = || Local(text.clone());
+
+    let mut script = [Ok(empty.clone()), Err(fail()), Ok(text.clone())].into_iter();
+    assert_eq!(policy.execute_blocking(move |_| script.next().unwrap()).unwrap(), text);
+    assert_eq!(policy.execute_blocking(|_| Err::<i32, _>(fail())).unwrap(), 7);
+    let replaced = policy.execute_blocking_or(
+        |_| Err(fail()),
+        |error| match error {
+            PolicyError::RetryExhausted { last: Fault::Error(Local(text)), .. } => Ok(text),
+            other => Err(other),
+        },
+    );
+    assert_eq!(replaced.unwrap(), text);
+    assert_eq!((Rc::strong_count(&empty), Rc::strong_count(&text)), (1, 1));
 }
 
 #[test]

@@ -59,22 +59,43 @@ async fn a_full_queue_rejects_and_a_waiter_stays_until_the_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_attempt_that_panics_as_it_is_dropped_frees_its_slot() {
+async fn attempts_that_panic_as_they_are_dropped_free_their_slots() {
     struct Bomb;
     impl Drop for Bomb {
         fn drop(&mut self) {
             panic!("the attempt panics, as the test asked");
         }
     }
-    let policy = policy("bulkhead = { max_concurrency = 1 }");
-    let task = begin(policy.execute(|_| async {
-        let _bomb = Bomb;
-        std::future::pending::<Result<(), ()>>().await
-    }))
-    .await;
-    task.abort();
+    let hedged = "bulkhead.max_concurrency = 3\nhedging = { delay = '1s', max_attempts = 3 }";
+    let timed = format!("timeout = '4s'\n{hedged}");
+    let cached = format!("cache.ttl = '1m'\n{timed}");
+    for (tables, slots) in
+        [("bulkhead.max_concurrency = 1", 1), (hedged, 3), (&timed, 3), (&cached, 3)]
+    {
+        let (policy, dependency) = (policy(tables), Dependency::new());
+        let task = tokio::spawn(policy.cached("k").execute_owned(|_| async {
+            let _bomb = Bomb;
+            std::future::pending::<Result<(), ()>>().await
+        }));
+        dependency.clock.at(5.0).await;
+        task.abort();
+        assert!(task.await.unwrap_err().is_panic());
+        let calls = (0..slots).map(|_| dependency.call(&policy, &[Succeed(0.1)]));
+        let results = futures_util::future::join_all(calls).await;
+        assert!(results.iter().all(Result::is_ok), "{tables}: {results:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_predicate_that_panics_at_an_enclosing_timeout_frees_the_slot() {
+    let registry = registry(&format!("{BREAKER}bulkhead.max_concurrency = 1"));
+    let expects_status = |fault: &FaultView<'_>| fault.status().unwrap().is_server_error();
+    registry.define("p", move |policy| policy.break_if(expects_status)).unwrap();
+    let (inner, dependency) = (registry.policy("p"), Dependency::new());
+    let mut call = Some(dependency.call(&inner, &[Hang]));
+    let task = tokio::spawn(policy("timeout = '1s'").execute(move |_| call.take().unwrap()));
     assert!(task.await.unwrap_err().is_panic());
-    assert_eq!(Dependency::new().codes(&policy, [OK]).await, ["OK"]);
+    assert_eq!(dependency.codes(&inner, [OK]).await, ["OK"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

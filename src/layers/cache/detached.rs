@@ -152,8 +152,10 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
         Poll::Ready(())
     }
 
+    /// A panic here goes no further, since the caller has gone or gets an earlier one.
     fn cancel(&mut self) {
-        self.steps.cancel(&mut self.state.lend(&mut *self.fork.lend()), Cancel::Neutral);
+        let mut request = self.fork.lend();
+        _ = self.state.lend(&mut *request).cancel_despite_panics(&mut self.steps, Cancel::Neutral);
     }
 }
 
