@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::{Bulkhead, BulkheadOptions};
 use crate::engine::rules::Rules;
-use crate::layers::inspect::{Assumptions, Inspect, PolicyStatus, UNBOUNDED};
-use crate::layers::table::PolicyOptions;
+use crate::layers::inspect::{Inspect, PolicyStatus, Scenario, UNBOUNDED};
 use crate::util::time::Calendar;
 
 /// A bulkhead in a [`Snapshot`](crate::status::Snapshot), with all its keys together.
@@ -21,12 +20,7 @@ pub struct BulkheadStatus {
 }
 
 impl Inspect for Bulkhead {
-    fn worst_case(
-        bulkhead: &BulkheadOptions,
-        _: &PolicyOptions,
-        inner: Duration,
-        _: Assumptions,
-    ) -> Duration {
+    fn worst_case(bulkhead: &BulkheadOptions, inner: Duration, _: Scenario<'_>) -> Duration {
         if bulkhead.adaptive {
             // It may hold a call back for a share of whichever deadline applies.
             UNBOUNDED

@@ -1,19 +1,14 @@
 //! `check` warns that chaos is on.
 
-use super::Chaos;
+use super::{Chaos, ChaosOptions};
 use crate::layers::inspect::{Finding, FindingKind, Inspect};
 use crate::layers::table::PolicyOptions;
 
 impl Inspect for Chaos {
-    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        [FindingKind::ChaosOn.with(chaos(options))]
+    fn findings(chaos: &ChaosOptions, _: &PolicyOptions, found: &mut Vec<Finding>) {
+        found.push(FindingKind::ChaosOn.with(format!(
+            "chaos is on, with a fault rate of {} and a latency rate of {}",
+            chaos.fault_rate, chaos.latency_rate
+        )));
     }
-}
-
-fn chaos(options: &PolicyOptions) -> Option<String> {
-    let chaos = options.chaos.as_ref()?;
-    Some(format!(
-        "chaos is on, with a fault rate of {} and a latency rate of {}",
-        chaos.fault_rate, chaos.latency_rate
-    ))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Breaker, CircuitBreakerOptions};
 use crate::engine::rules::Rules;
 use crate::layers::inspect::{
-    Assumptions, Finding, FindingKind, Inspect, PolicyStatus, UNBOUNDED, truncate,
+    Finding, FindingKind, Inspect, PolicyStatus, Scenario, UNBOUNDED, truncate,
 };
 use crate::layers::table::PolicyOptions;
 use crate::options::DurationText;
@@ -33,20 +33,34 @@ pub struct CircuitStatus {
 }
 
 impl Inspect for Breaker {
-    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        [
-            FindingKind::SlowCallNeverSeen.with(slow_calls(options)),
-            FindingKind::NoRatio.with(ratio(options)),
-        ]
+    fn findings(breaker: &CircuitBreakerOptions, policy: &PolicyOptions, found: &mut Vec<Finding>) {
+        let longest = policy.total_timeout().min(policy.attempt_timeout.unwrap_or(UNBOUNDED));
+        if let Some(slow) = breaker.slow_call_duration.filter(|slow| *slow >= longest) {
+            let [slow, longest] = [slow, longest].map(DurationText::print);
+            let message = format!("a call is slow after {slow}, but times out after {longest}");
+            found.push(FindingKind::SlowCallNeverSeen.with(message));
+        }
+
+        let usual = CircuitBreakerOptions::default();
+        let keys = [
+            ("minimum_throughput", breaker.minimum_throughput != usual.minimum_throughput),
+            ("sampling_duration", breaker.sampling_duration != usual.sampling_duration),
+            ("streak_duration", breaker.streak_duration.is_some()),
+        ];
+        if breaker.failure_ratio.is_none()
+            && let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set)
+        {
+            let message = format!("`{key}` does nothing without `failure_ratio`");
+            found.push(FindingKind::NoRatio.with(message));
+        }
     }
 
     fn worst_case(
         breaker: &CircuitBreakerOptions,
-        _: &PolicyOptions,
         inner: Duration,
-        assumed: Assumptions,
+        case: Scenario<'_>,
     ) -> Duration {
-        inner.saturating_add(assumed.round_trip * CLAIM_ROUND_TRIPS * u32::from(breaker.shared))
+        inner.saturating_add(case.round_trip * CLAIM_ROUND_TRIPS * u32::from(breaker.shared))
     }
 
     fn print(breaker: &CircuitBreakerOptions, table: &mut Value) {
@@ -78,28 +92,4 @@ impl Inspect for Breaker {
             }
         }
     }
-}
-
-fn slow_calls(options: &PolicyOptions) -> Option<String> {
-    let slow = options.circuit_breaker.as_ref()?.slow_call_duration?;
-    let longest = options.total_timeout().min(options.attempt_timeout.unwrap_or(UNBOUNDED));
-    (slow >= longest).then(|| {
-        format!(
-            "a call is slow after {}, but times out after {}",
-            DurationText::print(slow),
-            DurationText::print(longest)
-        )
-    })
-}
-
-fn ratio(options: &PolicyOptions) -> Option<String> {
-    let breaker = options.circuit_breaker.as_ref().filter(|it| it.failure_ratio.is_none())?;
-    let usual = CircuitBreakerOptions::default();
-    let keys = [
-        ("minimum_throughput", breaker.minimum_throughput != usual.minimum_throughput),
-        ("sampling_duration", breaker.sampling_duration != usual.sampling_duration),
-        ("streak_duration", breaker.streak_duration.is_some()),
-    ];
-    let (key, _) = keys.into_iter().find(|(_, is_set)| *is_set)?;
-    Some(format!("`{key}` does nothing without `failure_ratio`"))
 }

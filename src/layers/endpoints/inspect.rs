@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::{BACKGROUND_TIMEOUT, Endpoints, EndpointsOptions};
 use crate::engine::rules::Rules;
-use crate::layers::inspect::{Assumptions, Inspect, PolicyStatus, truncate};
-use crate::layers::table::PolicyOptions;
+use crate::layers::inspect::{Inspect, PolicyStatus, Scenario, truncate};
 use crate::telemetry::CircuitState;
 use crate::util::time::Calendar;
 
@@ -35,12 +34,7 @@ pub struct EndpointStatus {
 }
 
 impl Inspect for Endpoints {
-    fn worst_case(
-        endpoints: &EndpointsOptions,
-        _: &PolicyOptions,
-        inner: Duration,
-        _: Assumptions,
-    ) -> Duration {
+    fn worst_case(endpoints: &EndpointsOptions, inner: Duration, _: Scenario<'_>) -> Duration {
         inner.saturating_add(BACKGROUND_TIMEOUT * u32::from(endpoints.resolve_every.is_some()))
     }
 

@@ -42,8 +42,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    /// Makes a finding of this kind, if there is a message.
-    pub(crate) fn with(self, message: Option<String>) -> Option<Finding> {
-        Some(Finding { kind: self, message: message? })
+    pub(crate) fn with(self, message: String) -> Finding {
+        Finding { kind: self, message }
     }
 }

@@ -17,9 +17,10 @@ use crate::util::time::Calendar;
 /// It stands for "no limit", and sums saturate at it.
 pub const UNBOUNDED: Duration = Duration::MAX;
 
-/// What a worst case assumes.
-#[derive(Clone, Copy, Default)]
-pub struct Assumptions {
+/// What a worst case is worked out for.
+#[derive(Clone, Copy)]
+pub struct Scenario<'a> {
+    pub policy: &'a PolicyOptions,
     /// The longest `Retry-After` that the dependency asks for.
     pub retry_after: Duration,
     /// How long a round trip to the store takes.
@@ -30,10 +31,8 @@ pub struct Assumptions {
 
 /// Every strategy in the table has this. Its methods are called only while the strategy is on.
 pub trait Inspect: Strategy {
-    /// Finds what is unlikely to be meant in its options, beside those of the other strategies.
-    fn findings(_: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        []
-    }
+    /// Adds what is unlikely to be meant in its options, beside those of the other strategies.
+    fn findings(_: &Self::Options, _: &PolicyOptions, _: &mut Vec<Finding>) {}
 
     /// The most attempts that it makes of each one that reaches it.
     fn most_attempts(_: &Self::Options, _: &PolicyOptions) -> u64 {
@@ -41,12 +40,7 @@ pub trait Inspect: Strategy {
     }
 
     /// The longest that a call spends in it, if what is inside it takes `inner` at most.
-    fn worst_case(
-        _: &Self::Options,
-        _: &PolicyOptions,
-        inner: Duration,
-        _: Assumptions,
-    ) -> Duration {
+    fn worst_case(_: &Self::Options, inner: Duration, _: Scenario<'_>) -> Duration {
         inner
     }
 
@@ -64,15 +58,15 @@ macro_rules! inspections {
             use std::time::Duration;
 
             use $crate::engine::rules::Rules;
-            use $crate::layers::inspect::{Assumptions, Finding, Inspect, PolicyStatus};
+            use $crate::layers::inspect::{Finding, Inspect, PolicyStatus, Scenario};
             use $crate::util::time::Calendar;
 
             impl PolicyOptions {
                 /// Returns the findings of all strategies, in the order of their kinds.
                 pub(crate) fn findings(&self) -> Vec<Finding> {
                     let mut all = Vec::new();
-                    $(if self.$key.is_some() {
-                        all.extend(<$strategy>::findings(self).into_iter().flatten());
+                    $(if let Some(own) = &self.$key {
+                        <$strategy>::findings(own, self, &mut all);
                     })*
                     all.sort_by_key(|finding| finding.kind as u8);
                     all
@@ -84,12 +78,12 @@ macro_rules! inspections {
                 }
 
                 /// The longest that a call spends in these strategies, which come outermost first.
-                pub(crate) fn time_in(&self, keys: &[&str], assumed: Assumptions) -> Duration {
+                pub(crate) fn time_in(&self, keys: &[&str], case: Scenario<'_>) -> Duration {
                     // Nothing limits a bare attempt.
                     let mut time = $crate::layers::inspect::UNBOUNDED;
                     for key in keys.iter().rev() {
                         $(if let (stringify!($key), Some(own)) = (*key, &self.$key) {
-                            time = <$strategy>::worst_case(own, self, time, assumed);
+                            time = <$strategy>::worst_case(own, time, case);
                         })*
                     }
                     time
@@ -128,7 +122,8 @@ impl PolicyOptions {
         round_trip: Duration,
     ) -> Option<Duration> {
         let attempts = self.most_attempts().try_into().unwrap_or(u32::MAX);
-        let time = self.time_in(&self.order(), Assumptions { retry_after, round_trip, attempts });
+        let case = Scenario { policy: self, retry_after, round_trip, attempts };
+        let time = self.time_in(&self.order(), case);
         (time != UNBOUNDED).then_some(time)
     }
 

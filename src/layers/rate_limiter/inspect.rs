@@ -6,12 +6,11 @@ use serde::Serialize;
 
 use super::{RateLimiter, RateLimiterOptions, WindowOptions};
 use crate::engine::rules::Rules;
-use crate::layers::inspect::{Assumptions, Finding, FindingKind, Inspect, PolicyStatus};
+use crate::layers::inspect::{Finding, FindingKind, Inspect, PolicyStatus, Scenario};
 use crate::layers::table::PolicyOptions;
 use crate::options::DurationText;
 use crate::options::{Counts, Per, canonical};
 use crate::util::time::Calendar;
-use crate::util::time::Moment;
 
 /// A rate limiter in a [`Snapshot`](crate::status::Snapshot), if it has one quota and keeps that
 /// in this process.
@@ -36,12 +35,35 @@ pub struct WindowStatus {
     pub remaining: u32,
 }
 
-impl RateLimiter {
-    fn status(&self, now: Moment) -> Option<QuotaStatus> {
-        if self.options.per != Per::Policy || self.fleet.is_some() {
-            return None;
+impl Inspect for RateLimiter {
+    fn findings(limiter: &RateLimiterOptions, _: &PolicyOptions, found: &mut Vec<Finding>) {
+        if let Some((name, limit)) = limiter.also.iter().find(|(name, it)| lacks_window(name, it)) {
+            let window = DurationText::print(limit.window);
+            found.push(FindingKind::DefaultWindow.with(format!(
+                "`also.{name}` has no `window`, so its limit is for {window}; set one"
+            )));
         }
-        let limits = &self.plans.base;
+        let usual = RateLimiterOptions::default().max_requests;
+        if !limiter.limit_stated.0 && limiter.max_requests == usual && !limiter.also.is_empty() {
+            let window = DurationText::print(limiter.window);
+            found.push(FindingKind::DefaultLimit.with(format!(
+                "beside `also`, the default limit of {usual} calls in {window} applies too; set \
+                 `max_requests`"
+            )));
+        }
+    }
+
+    fn worst_case(limiter: &RateLimiterOptions, inner: Duration, case: Scenario<'_>) -> Duration {
+        let wait = limiter.max_wait + case.round_trip * u32::from(limiter.shared);
+        let permits = if limiter.counts == Counts::Attempts { case.attempts } else { 1 };
+        inner.saturating_add(wait.saturating_mul(permits))
+    }
+
+    fn observe(&self, _: &Rules, calendar: Calendar, status: &mut PolicyStatus) {
+        if self.options.per != Per::Policy || self.fleet.is_some() {
+            return;
+        }
+        let (limits, now) = (&self.plans.base, calendar.now);
         let (balances, held_until) = self.quotas.whole().with(|ledger| {
             (ledger.balances(limits, now), ledger.extras.as_ref().map(|it| it.server.held_until()))
         });
@@ -51,60 +73,17 @@ impl RateLimiter {
             remaining: balance.remaining,
         });
         let held_for = held_until.filter(|until| *until > now).map(|until| until.since(now));
-        Some(QuotaStatus {
+        status.quota = Some(QuotaStatus {
             windows: windows.collect(),
             held_for_ms: held_for.map(|wait| wait.as_millis() as u64),
-        })
-    }
-}
-
-impl Inspect for RateLimiter {
-    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        [
-            FindingKind::DefaultWindow.with(default_window(options)),
-            FindingKind::DefaultLimit.with(default_limit(options)),
-        ]
-    }
-
-    fn worst_case(
-        limiter: &RateLimiterOptions,
-        _: &PolicyOptions,
-        inner: Duration,
-        assumed: Assumptions,
-    ) -> Duration {
-        let wait = limiter.max_wait + assumed.round_trip * u32::from(limiter.shared);
-        let permits = if limiter.counts == Counts::Attempts { assumed.attempts } else { 1 };
-        inner.saturating_add(wait.saturating_mul(permits))
-    }
-
-    fn observe(&self, _: &Rules, calendar: Calendar, status: &mut PolicyStatus) {
-        status.quota = self.status(calendar.now);
+        });
     }
 }
 
 /// A budget of tokens is usually for a minute, so a cost is left alone unless its name says otherwise.
-fn default_window(options: &PolicyOptions) -> Option<String> {
+fn lacks_window(name: &str, limit: &WindowOptions) -> bool {
     const PERIODS: [&str; 7] = ["sec", "hour", "day", "daily", "week", "month", "year"];
-    let usual = WindowOptions::default().window;
-    let (name, _) = options.rate_limiter.as_ref()?.also.iter().find(|(name, limit)| {
-        let names_a_period = PERIODS.iter().any(|period| canonical(name).contains(period));
-        let is_default = !limit.window_stated.0 && limit.window == usual;
-        is_default && (limit.max_requests.is_some() || names_a_period)
-    })?;
-    Some(format!(
-        "`also.{name}` has no `window`, so its limit is for {}; set one",
-        DurationText::print(usual)
-    ))
-}
-
-fn default_limit(options: &PolicyOptions) -> Option<String> {
-    let (limiter, usual) = (options.rate_limiter.as_ref()?, RateLimiterOptions::default());
-    let is_default = !limiter.limit_stated.0 && limiter.max_requests == usual.max_requests;
-    (is_default && !limiter.also.is_empty()).then(|| {
-        format!(
-            "beside `also`, the default limit of {} calls in {} applies too; set `max_requests`",
-            limiter.max_requests,
-            DurationText::print(limiter.window)
-        )
-    })
+    let names_a_period = PERIODS.iter().any(|period| canonical(name).contains(period));
+    let is_default = !limit.window_stated.0 && limit.window == WindowOptions::default().window;
+    is_default && (limit.max_requests.is_some() || names_a_period)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Retry, RetryOptions};
-use crate::layers::inspect::{Assumptions, Finding, FindingKind, Inspect, UNBOUNDED};
+use crate::layers::inspect::{Finding, FindingKind, Inspect, Scenario, UNBOUNDED};
 use crate::layers::table::PolicyOptions;
 use crate::options::DurationText;
 
@@ -16,11 +16,25 @@ const AVERAGE: f64 = 0.5;
 const LONGEST: f64 = 1.0;
 
 impl Inspect for Retry {
-    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        [
-            FindingKind::RetriesDoNotFit.with(retries(options)),
-            FindingKind::DelayCutShort.with(delays(options)),
-        ]
+    fn findings(retry: &RetryOptions, policy: &PolicyOptions, found: &mut Vec<Finding>) {
+        let all = retry.max_retries;
+        if let Some(total) = &policy.timeout
+            && policy.endpoints.is_none()
+            && let fit = retries_that_fit(retry, total.timeout, AVERAGE)
+            && fit < all
+        {
+            let timeout = DurationText::print(total.timeout);
+            found.push(FindingKind::RetriesDoNotFit.with(format!(
+                "only {fit} of {all} retries fit the timeout of {timeout}, even if every attempt \
+                 fails at once"
+            )));
+        }
+        if retry.base_delay > retry.max_delay && all > 0 {
+            let [base, most] = [retry.base_delay, retry.max_delay].map(DurationText::print);
+            found.push(FindingKind::DelayCutShort.with(format!(
+                "`base_delay` is {base}, but no wait is longer than `max_delay`, {most}; raise that"
+            )));
+        }
     }
 
     fn most_attempts(retry: &RetryOptions, options: &PolicyOptions) -> u64 {
@@ -30,17 +44,11 @@ impl Inspect for Retry {
         schedules(retry, options).map(fit).sum::<u64>() + 1
     }
 
-    fn worst_case(
-        retry: &RetryOptions,
-        options: &PolicyOptions,
-        inner: Duration,
-        assumed: Assumptions,
-    ) -> Duration {
+    fn worst_case(retry: &RetryOptions, inner: Duration, case: Scenario<'_>) -> Duration {
         // `inner` has the first attempt, and the waits that are counted for the call as a whole.
-        let attempt = options.attempt_timeout.unwrap_or(UNBOUNDED);
-        let retries = schedules(retry, options).map(|retry| {
-            let again =
-                |n| retry.backoff(n, LONGEST).max(assumed.retry_after).saturating_add(attempt);
+        let attempt = case.policy.attempt_timeout.unwrap_or(UNBOUNDED);
+        let retries = schedules(retry, case.policy).map(|retry| {
+            let again = |n| retry.backoff(n, LONGEST).max(case.retry_after).saturating_add(attempt);
             let rest =
                 again(retry.max_retries).saturating_mul(retry.max_retries.saturating_sub(ADDED_UP));
             (0..retry.max_retries.min(ADDED_UP)).map(again).fold(rest, Duration::saturating_add)
@@ -69,26 +77,4 @@ fn retries_that_fit(retry: &RetryOptions, timeout: Duration, draw: f64) -> u32 {
         left -= wait;
     }
     retry.max_retries
-}
-
-fn retries(options: &PolicyOptions) -> Option<String> {
-    let (retry, timeout) = (options.retry.as_ref()?, options.timeout.as_ref()?.timeout);
-    let (fit, all) = (retries_that_fit(retry, timeout, AVERAGE), retry.max_retries);
-    let timeout = DurationText::print(timeout);
-    (fit < all && options.endpoints.is_none()).then(|| {
-        format!(
-            "only {fit} of {all} retries fit the timeout of {timeout}, even if every attempt fails \
-             at once"
-        )
-    })
-}
-
-fn delays(options: &PolicyOptions) -> Option<String> {
-    let retry =
-        options.retry.as_ref().filter(|it| it.base_delay > it.max_delay && it.max_retries > 0)?;
-    let (base, most) =
-        (DurationText::print(retry.base_delay), DurationText::print(retry.max_delay));
-    Some(format!(
-        "`base_delay` is {base}, but no wait is longer than `max_delay`, {most}; raise that"
-    ))
 }

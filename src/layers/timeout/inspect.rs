@@ -3,43 +3,27 @@
 use std::time::Duration;
 
 use super::{AttemptTimeout, Timeout, TimeoutOptions};
-use crate::layers::inspect::{Assumptions, Finding, FindingKind, Inspect};
+use crate::layers::inspect::{Finding, FindingKind, Inspect, Scenario};
 use crate::layers::table::PolicyOptions;
 use crate::options::DurationText;
 
 impl Inspect for Timeout {
-    fn worst_case(
-        total: &TimeoutOptions,
-        _: &PolicyOptions,
-        inner: Duration,
-        _: Assumptions,
-    ) -> Duration {
+    fn worst_case(total: &TimeoutOptions, inner: Duration, _: Scenario<'_>) -> Duration {
         inner.min(total.timeout)
     }
 }
 
 impl Inspect for AttemptTimeout {
-    fn findings(options: &PolicyOptions) -> impl IntoIterator<Item = Option<Finding>> {
-        [FindingKind::AttemptTimeoutTooLong.with(attempt_timeout(options))]
+    fn findings(&attempt: &Duration, policy: &PolicyOptions, found: &mut Vec<Finding>) {
+        if let Some(total) = policy.timeout.as_ref().filter(|total| attempt >= total.timeout) {
+            let [attempt, total] = [attempt, total.timeout].map(DurationText::print);
+            found.push(FindingKind::AttemptTimeoutTooLong.with(format!(
+                "the attempt timeout of {attempt} never fires within the timeout of {total}"
+            )));
+        }
     }
 
-    fn worst_case(
-        limit: &Duration,
-        _: &PolicyOptions,
-        inner: Duration,
-        _: Assumptions,
-    ) -> Duration {
+    fn worst_case(limit: &Duration, inner: Duration, _: Scenario<'_>) -> Duration {
         inner.min(*limit)
     }
-}
-
-fn attempt_timeout(options: &PolicyOptions) -> Option<String> {
-    let (attempt, total) = (options.attempt_timeout?, options.timeout.as_ref()?.timeout);
-    (attempt >= total).then(|| {
-        format!(
-            "the attempt timeout of {} never fires within the timeout of {}",
-            DurationText::print(attempt),
-            DurationText::print(total)
-        )
-    })
 }
