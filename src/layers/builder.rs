@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use super::fallback::Fallback;
 use super::table::{PolicyOptions, Strategies};
-use crate::engine::ExecutionPlan;
-use crate::engine::Strategy;
 use crate::engine::rules::{Builder, Rules};
+use crate::engine::{ExecutionPlan, Strategy};
 use crate::errors::Kind;
 use crate::options::{HttpOptions, Per, Priority};
 use crate::store::Fleet;

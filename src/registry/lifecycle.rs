@@ -6,7 +6,6 @@ use super::Registry;
 use crate::layers::circuit_breaker::Breaker;
 use crate::layers::endpoints::Endpoints;
 use crate::options::canonical;
-use crate::telemetry::CircuitState;
 
 /// Why [`Registry::readiness`] says no.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,9 +73,8 @@ impl Registry {
         {
             return Some(if breaker.is_isolated() { "is isolated" } else { "has an open circuit" });
         }
-        let endpoints = plan.strategy().map(Endpoints::views).unwrap_or_default();
-        let are_all_out = endpoints.iter().all(|it| it.state == CircuitState::Isolated);
-        (!endpoints.is_empty() && are_all_out).then_some("has only isolated endpoints")
+        let are_all_out = plan.strategy().is_some_and(Endpoints::are_all_isolated);
+        are_all_out.then_some("has only isolated endpoints")
     }
 
     /// Ends all waits, retries and hedges, now and from now on, so that a graceful shutdown does

@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use inspect::BulkheadStatus;
 pub use options::{BulkheadOptions, QueueOrder, Release};
 use slots::Slots;
-pub use step::BulkheadStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
@@ -79,7 +78,7 @@ impl Strategy for Bulkhead {
     const NAME: &'static str = "bulkhead";
     type Options = BulkheadOptions;
     type CallState = CallState;
-    type Step<Set: Has<Self>, Inner: Step<Set>> = BulkheadStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::BulkheadStep<Inner>;
 
     fn per(options: &Self::Options) -> Option<&Per> {
         Some(&options.per)

@@ -58,12 +58,8 @@ impl Check for BulkheadOptions {
             options::require(self.adaptive, "min_concurrency", floor, "needs `adaptive = true`")?;
             let cure =
                 format_args!("must be from 1 to `max_concurrency`, {}", self.max_concurrency);
-            options::require(
-                (1..=self.max_concurrency).contains(&floor),
-                "min_concurrency",
-                floor,
-                cure,
-            )?;
+            let is_within = (1..=self.max_concurrency).contains(&floor);
+            options::require(is_within, "min_concurrency", floor, cure)?;
         }
         options::at_least_one("max_keys", self.max_keys)?;
         options::wait("queue_timeout", self.queue_timeout.unwrap_or_default())

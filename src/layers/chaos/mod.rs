@@ -7,7 +7,6 @@ use std::sync::Arc;
 use fastrand::Rng;
 pub use options::ChaosOptions;
 use parking_lot::Mutex;
-pub use step::ChaosStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
@@ -48,7 +47,7 @@ impl Strategy for Chaos {
     const NAME: &'static str = "chaos";
     type Options = ChaosOptions;
     type CallState = ();
-    type Step<Set: Has<Self>, Inner: Step<Set>> = ChaosStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::ChaosStep<Inner>;
 
     fn build(options: &ChaosOptions, previous: Option<&Self>, rules: &Rules) -> Self {
         let unchanged = previous.filter(|previous| previous.options == *options);

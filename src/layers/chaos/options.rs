@@ -22,12 +22,8 @@ impl Check for ChaosOptions {
         options::within("fault_rate", self.fault_rate, 0.0..=1.0)?;
         options::within("latency_rate", self.latency_rate, 0.0..=1.0)?;
         let has_effect = self.latency_rate == 0.0 || !self.latency.is_zero();
-        options::require(
-            has_effect,
-            "latency",
-            self.latency,
-            "must be more than zero where `latency_rate` is",
-        )?;
+        let cure = "must be more than zero where `latency_rate` is";
+        options::require(has_effect, "latency", self.latency, cure)?;
         options::wait("latency", self.latency)
     }
 }

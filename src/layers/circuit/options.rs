@@ -53,12 +53,8 @@ impl Check for CircuitBreakerOptions {
         options::at_least_one("failure_threshold", self.failure_threshold)?;
         options::span("break_duration", self.break_duration)?;
         if let Some(ratio) = self.failure_ratio {
-            options::require(
-                ratio > 0.0 && ratio <= 1.0,
-                "failure_ratio",
-                ratio,
-                "must be more than 0 and at most 1",
-            )?;
+            let cure = "must be more than 0 and at most 1";
+            options::require(ratio > 0.0 && ratio <= 1.0, "failure_ratio", ratio, cure)?;
             let cure = "counts streaks, which `failure_ratio` replaces; keep one of the two";
             options::require(!self.by_cause, "by_cause", true, cure)?;
         }
@@ -73,12 +69,8 @@ impl Check for CircuitBreakerOptions {
             options::span("max_break_duration", longest)?;
         }
         options::within("quorum", self.quorum, 1..=1_000)?;
-        options::require(
-            self.shared || self.quorum == 1,
-            "quorum",
-            self.quorum,
-            "needs `shared = true`",
-        )?;
+        let cure = "needs `shared = true`";
+        options::require(self.shared || self.quorum == 1, "quorum", self.quorum, cure)?;
         options::at_least_one("max_keys", self.max_keys)
     }
 }

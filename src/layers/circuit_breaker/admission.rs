@@ -147,10 +147,8 @@ impl Breaker {
             call.reporter().store_failed();
             self.fleet.as_ref().is_some_and(|fleet| fleet.options.on_error != OnError::Deny)
         });
-        let Some(Candidate { entry, claim, since, .. }) = candidate.take().map(|boxed| *boxed)
-        else {
-            return Poll::Ready(Ok(()));
-        };
+        let Some(answered) = candidate.take() else { return Poll::Ready(Ok(())) };
+        let Candidate { entry, claim, since, .. } = *answered;
         let (now, reporter) = (call.now(), self.reporter(call.rules(), call.operation));
         let circuit = self.circuits.get(&entry);
         self.catch_up(Some(circuit), now, reporter);

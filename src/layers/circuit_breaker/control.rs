@@ -78,7 +78,10 @@ impl Breaker {
     pub fn order(&self, name: &str, order: Order, rules: &Rules) -> bool {
         let host = host_name(name);
         let name = host.as_deref().filter(|_| !is_named(name, rules)).unwrap_or(name);
-        self.make_circuit(name, host.is_some(), rules);
+        // The circuit of a host or a named operation is created, so that it can be isolated before use.
+        if host.is_some() || is_named(name, rules) {
+            self.circuit_of(&rules.identity.operations.named(name), Moment::now(), rules);
+        }
         let mut is_found = false;
         self.circuits.for_each(|circuit| {
             if circuit.holder.get().and_then(Holder::name).is_some_and(|own| own == name)
@@ -98,13 +101,6 @@ impl Breaker {
     fn takes_orders(&self, circuit: &Circuit) -> bool {
         let is_operation = matches!(circuit.holder.get(), Some(Holder::Operation(_)));
         is_operation || circuit.is_isolated() || self.is_in_use(circuit)
-    }
-
-    /// Creates the circuit of a host or a named operation, so that it can be isolated before use.
-    fn make_circuit(&self, name: &str, is_host: bool, rules: &Rules) {
-        if is_host || is_named(name, rules) {
-            self.circuit_of(&rules.identity.operations.named(name), Moment::now(), rules);
-        }
     }
 
     /// The circuit of an operation other than the call's own, unless there is no room for it.

@@ -97,7 +97,7 @@ impl Breaker {
 
     /// Whether the whole policy is isolated, or the circuit that `per` gives this call.
     #[cold]
-    pub(super) fn isolates<Set: Stack>(&self, per: &Per, call: &mut StepContext<'_, Set>) -> bool {
+    fn isolates<Set: Stack>(&self, per: &Per, call: &mut StepContext<'_, Set>) -> bool {
         let (now, key) = (call.now(), call.key(per).ok());
         let entry =
             key.and_then(|key| self.circuits.find(key, &IdleCircuits(&self.options, now)).ok());

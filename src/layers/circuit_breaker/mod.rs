@@ -104,7 +104,6 @@ impl Strategy for Breaker {
         Needs {
             attempt_times: self.options.slow_call_duration.is_some(),
             blame: true,
-
             ..Needs::counting(counters)
         }
     }

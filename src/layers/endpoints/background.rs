@@ -117,7 +117,7 @@ async fn look_up(url: Arc<EndpointUrl>, by: Arc<LookUps>) -> (Arc<str>, Vec<Sock
     let answer = task.join_next().await.map_or(Ok(Vec::new()), |joined| joined?);
     if !answer.as_ref().is_ok_and(|found| !found.is_empty()) {
         let error = answer.as_ref().err().map(Redacted).map(tracing::field::display);
-        let policy = by.shared.report.policy();
+        let policy = &by.shared.report.policy;
         tracing::warn!(policy, %url, error, "a look-up found no address, so the last ones stay in use");
     }
     (url.name().clone(), answer.unwrap_or_default())

@@ -35,31 +35,21 @@ pub trait Resolve: Send + Sync + 'static {
     ) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send;
 }
 
-struct System;
-
-impl Resolve for System {
-    async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        Ok(tokio::net::lookup_host((host, port)).await?.collect())
-    }
-}
-
 /// Returns the policy's own resolver, or else the system's.
 pub fn look_up(code: &Code) -> LookUp {
-    code.get().unwrap_or_else(|| erase(System))
-}
-
-fn erase(resolver: impl Resolve) -> LookUp {
-    let resolver = Arc::new(resolver);
-    Arc::new(move |host, port| {
-        let resolver = resolver.clone();
-        Box::pin(async move { resolver.resolve(&host, port).await })
-    })
+    let system = async |host, port| Ok(tokio::net::lookup_host((host, port)).await?.collect());
+    code.get::<LookUp>().unwrap_or_else(|| Arc::new(move |host, port| Box::pin(system(host, port))))
 }
 
 impl<O> Builder<O> {
     /// Looks up the names of endpoints with this, in place of the system's resolver.
     pub fn resolver(mut self, resolver: impl Resolve) -> Self {
-        self.code.set::<LookUp>(erase(resolver), Inherit::No);
+        let resolver = Arc::new(resolver);
+        let look_up: LookUp = Arc::new(move |host, port| {
+            let resolver = resolver.clone();
+            Box::pin(async move { resolver.resolve(&host, port).await })
+        });
+        self.code.set(look_up, Inherit::No);
         self.called("resolver", "an `EndpointsLayer` with `resolve_every`")
     }
 

@@ -9,7 +9,7 @@ use super::{BACKGROUND_TIMEOUT, Endpoints, EndpointsOptions};
 use crate::engine::rules::Rules;
 use crate::layers::inspect::{Inspect, PolicyStatus, Scenario, truncate};
 use crate::telemetry::CircuitState;
-use crate::util::time::Calendar;
+use crate::util::time::{Calendar, Moment};
 
 /// One endpoint in a [`Snapshot`](crate::status::Snapshot).
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,17 +43,9 @@ impl Inspect for Endpoints {
     }
 
     fn observe(&self, _: &Rules, calendar: Calendar, status: &mut PolicyStatus) {
+        let since_ms = |name: &_| self.shared.report.out_since(name).map(|at| calendar.millis(at));
         let listed = &mut status.endpoints;
-        listed.extend(self.views().into_iter().map(|view| EndpointStatus {
-            name: view.endpoint.to_string(),
-            is_backup: view.is_backup,
-            state: view.state,
-            retry_after_ms: view.pause.map(|pause| pause.as_millis() as u64),
-            since_ms: self.shared.report.out_since(&view.endpoint).map(|at| calendar.millis(at)),
-            latency_ms: view.latency.map(|latency| latency.as_secs_f64() * 1e3),
-            in_flight: view.in_flight,
-            share: view.share,
-        }));
+        listed.extend(self.shared.pool.lock().statuses(Moment::now(), since_ms));
         listed.sort_by_cached_key(|it| {
             (it.state == CircuitState::Closed, it.is_backup, it.name.clone())
         });

@@ -24,16 +24,17 @@ pub use hosts::AllowedHosts;
 pub use inspect::EndpointStatus;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
 use parking_lot::Mutex;
-use pool::{Order, Pool, Resolved, View};
+use pool::{Pool, Resolved};
 use report::Report;
-pub use step::EndpointsStep;
+use tried::Visits;
 pub use weighted_url::WeightedUrl;
 
-use self::tried::Visits;
+use super::circuit::Order;
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
+use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
 /// Sends each attempt to one of several endpoints, and ejects those that keep failing.
@@ -110,7 +111,7 @@ impl Strategy for Endpoints {
     const NAME: &'static str = "endpoints";
     type Options = EndpointsOptions;
     type CallState = Visits;
-    type Step<Set: Has<Self>, Inner: Step<Set>> = EndpointsStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::EndpointsStep<Inner>;
 
     fn uses(options: &Self::Options, method: &str) -> bool {
         match method {
@@ -150,8 +151,10 @@ impl Strategy for Endpoints {
 }
 
 impl Endpoints {
-    pub fn views(&self) -> Vec<View> {
-        self.shared.change(|pool| pool.views(Moment::now()))
+    /// Returns false if there is no endpoint yet.
+    pub fn are_all_isolated(&self) -> bool {
+        let all = self.shared.pool.lock().statuses(Moment::now(), |_| None);
+        !all.is_empty() && all.iter().all(|it| it.state == CircuitState::Isolated)
     }
 
     /// Returns whether there is an endpoint of this name.

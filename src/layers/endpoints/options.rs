@@ -85,12 +85,8 @@ impl Check for EndpointsOptions {
         let cure = "needs at least one URL; to do without endpoints, set `enabled = false`";
         options::require(!self.urls.is_empty(), "urls", &self.urls, cure)?;
         let count = self.all().count();
-        options::require(
-            count <= MOST_URLS,
-            "urls",
-            count,
-            "may have at most 10,000 URLs, with `backups`",
-        )?;
+        let cure = "may have at most 10,000 URLs, with `backups`";
+        options::require(count <= MOST_URLS, "urls", count, cure)?;
 
         let mut names = HashSet::new();
         for (key, list) in [("urls", &self.urls), ("backups", &self.backups)] {
@@ -123,11 +119,13 @@ impl Check for EndpointsOptions {
             let (name, _) = split_port(host.trim());
             let is_host = name.parse::<Authority>().is_ok_and(|parsed| parsed.host() == name);
             // The text may be a URL with a password, so only its place is shown.
+            let cure =
+                "write each as a whole host, such as \"rates.example\" or \"localhost:8080\"";
             options::require(
                 is_host && !name.contains('*'),
                 "hosts",
                 format_args!("entry {}", index + 1),
-                "write each as a whole host, such as \"rates.example\" or \"localhost:8080\"",
+                cure,
             )?;
         }
         options::table("ejection", Some(&self.ejection))?;

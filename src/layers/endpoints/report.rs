@@ -21,7 +21,7 @@ static LATENCY: Metric =
 const MOST_LABELLED: usize = 256;
 
 pub struct Report {
-    policy: String,
+    pub policy: String,
     labelled: RwLock<HashMap<EndpointName, Meters, foldhash::fast::RandomState>>,
     other: Meters,
     /// Since when each endpoint that is not in use has been out.
@@ -36,10 +36,6 @@ impl Report {
             other: meters(policy, "other"),
             out_since: Mutex::default(),
         }
-    }
-
-    pub fn policy(&self) -> &str {
-        &self.policy
     }
 
     pub fn out_since(&self, endpoint: &EndpointName) -> Option<Moment> {

@@ -4,8 +4,7 @@ use crate::engine::rules::{BoxFallback, FallbackFuture};
 use crate::engine::{Attempts, Cancel, Stack, Step, StepContext, Types};
 use crate::errors::Fault;
 use crate::errors::outcome::{Outcome, Refusal};
-use crate::telemetry::Warning;
-use crate::telemetry::{Hook, Metric, event};
+use crate::telemetry::{Hook, Metric, Warning, event};
 
 pub static FALLBACKS: Metric = Metric::new("resilience_fallbacks_total", "Fallbacks run.");
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use delays::Samples;
 pub use options::{AppliesTo, HedgingOptions};
-pub use step::HedgingStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::Keyed;
@@ -66,7 +65,7 @@ impl Strategy for Hedging {
     const NAME: &'static str = "hedging";
     type Options = HedgingOptions;
     type CallState = ();
-    type Step<Set: Has<Self>, Inner: Step<Set>> = HedgingStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::HedgingStep<Inner>;
 
     fn uses(_: &Self::Options, method: &str) -> bool {
         matches!(method, "retry_if")

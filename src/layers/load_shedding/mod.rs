@@ -6,7 +6,6 @@ mod step;
 
 pub use inspect::SheddingStatus;
 pub use options::LoadSheddingOptions;
-pub use step::LoadSheddingStep;
 
 use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
@@ -54,7 +53,7 @@ impl Strategy for LoadShedding {
     const NAME: &'static str = "load_shedding";
     type Options = LoadSheddingOptions;
     type CallState = CallState;
-    type Step<Set: Has<Self>, Inner: Step<Set>> = LoadSheddingStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::LoadSheddingStep<Inner>;
 
     fn build(options: &LoadSheddingOptions, _: Option<&Self>, _: &Rules) -> Self {
         Self { options: options.clone() }

@@ -132,7 +132,7 @@ impl RateLimiter {
         };
         let mut sent = Sent::default();
         if !role.takes_permit {
-            sent = self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent());
+            sent = self.quotas.get(&entry).with(|ledger| ledger.extras().server.sent);
             stage = Stage::Admitted;
         }
         Some(Box::new(Admission {

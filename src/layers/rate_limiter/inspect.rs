@@ -8,8 +8,7 @@ use super::{RateLimiter, RateLimiterOptions, WindowOptions};
 use crate::engine::rules::Rules;
 use crate::layers::inspect::{Finding, FindingKind, Inspect, PolicyStatus, Scenario};
 use crate::layers::table::PolicyOptions;
-use crate::options::DurationText;
-use crate::options::{Counts, Per, canonical};
+use crate::options::{Counts, DurationText, Per, canonical};
 use crate::util::time::Calendar;
 
 /// A rate limiter in a [`Snapshot`](crate::status::Snapshot), if it has one quota and keeps that
@@ -65,7 +64,7 @@ impl Inspect for RateLimiter {
         }
         let (limits, now) = (&self.plans.base, calendar.now);
         let (balances, held_until) = self.quotas.whole().with(|ledger| {
-            (ledger.balances(limits, now), ledger.extras.as_ref().map(|it| it.server.held_until()))
+            (ledger.balances(limits, now), ledger.extras.as_ref().map(|it| it.server.held_until))
         });
         let windows = limits.iter().zip(balances).map(|(limit, balance)| WindowStatus {
             name: limit.name.to_string(),

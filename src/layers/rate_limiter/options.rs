@@ -100,6 +100,35 @@ impl RateLimiterOptions {
             || self.headers.is_some()
             || self.follow_server
     }
+
+    fn check_plan(&self, name: &str, plan: &PlanOptions) -> Result<(), InvalidOption> {
+        let key = |rest: &str| format!("plans.{name}.{rest}");
+        options::at_least_one(&key("max_requests"), plan.max_requests.unwrap_or(1))?;
+        options::at_least_one(&key("burst"), plan.burst.unwrap_or(1))?;
+        let cure = "needs a `burst` in the limiter itself, since all plans count in the same way";
+        let counts_alike = plan.burst.is_none() || self.burst.is_some();
+        options::require(counts_alike, &key("burst"), plan.burst, cure)?;
+        for (window, limit) in &plan.also {
+            let key = key(&format!("also.{window}"));
+            let base = self.also.iter().find(|(name, _)| canonical(name) == canonical(window));
+            let Some((_, base)) = base else {
+                let windows = self.also.keys();
+                let cure =
+                    format_args!("the limiter's `also` has no such window, only {windows:?}");
+                return options::require(false, &key, window, cure);
+            };
+            let (wanted, own, other) = match base.max_cost {
+                Some(_) => ("max_cost", limit.max_cost, limit.max_requests),
+                None => ("max_requests", limit.max_requests, limit.max_cost),
+            };
+            let cure = format_args!(
+                "needs a `{wanted}` of at least 1, as the window itself has, and no other limit"
+            );
+            let is_alike = own.is_some_and(|own| own > 0) && other.is_none();
+            options::require(is_alike, &key, window, cure)?;
+        }
+        Ok(())
+    }
 }
 
 impl Check for RateLimiterOptions {
@@ -127,64 +156,16 @@ fn check_names<T>(
     tables: &BTreeMap<String, T>,
     most: usize,
 ) -> Result<(), InvalidOption> {
-    options::require(
-        tables.len() <= most,
-        key,
-        tables.len(),
-        format_args!("may have at most {most} tables"),
-    )?;
+    let cure = format_args!("may have at most {most} tables");
+    options::require(tables.len() <= most, key, tables.len(), cure)?;
     let mut seen = BTreeSet::new();
     tables.keys().try_for_each(|name| {
         let is_plain = name.len() <= 64
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let cure = "a name must be unique, and have from 1 to 64 letters, digits, `-` and `_`";
-        options::require(
-            is_plain && !name.is_empty() && seen.insert(canonical(name)),
-            &format!("{key}.{name}"),
-            name,
-            cure,
-        )
+        let is_valid = is_plain && !name.is_empty() && seen.insert(canonical(name));
+        options::require(is_valid, &format!("{key}.{name}"), name, cure)
     })
-}
-
-impl RateLimiterOptions {
-    fn check_plan(&self, name: &str, plan: &PlanOptions) -> Result<(), InvalidOption> {
-        let key = |rest: &str| format!("plans.{name}.{rest}");
-        options::at_least_one(&key("max_requests"), plan.max_requests.unwrap_or(1))?;
-        options::at_least_one(&key("burst"), plan.burst.unwrap_or(1))?;
-        let cure = "needs a `burst` in the limiter itself, since all plans count in the same way";
-        options::require(
-            plan.burst.is_none() || self.burst.is_some(),
-            &key("burst"),
-            plan.burst,
-            cure,
-        )?;
-        for (window, limit) in &plan.also {
-            let key = key(&format!("also.{window}"));
-            let cached =
-                self.also.iter().find(|(cached, _)| canonical(cached) == canonical(window));
-            let Some((_, cached)) = cached else {
-                let windows = self.also.keys();
-                let cure =
-                    format_args!("the limiter's `also` has no such window, only {windows:?}");
-                return options::require(false, &key, window, cure);
-            };
-            let (wanted, own, other) = match cached.max_cost {
-                Some(_) => ("max_cost", limit.max_cost, limit.max_requests),
-                None => ("max_requests", limit.max_requests, limit.max_cost),
-            };
-            let cure = format_args!(
-                "needs a `{wanted}` of at least 1, as the window itself has, and no other limit"
-            );
-            options::require(
-                own.is_some_and(|own| own > 0) && other.is_none(),
-                &key,
-                window,
-                cure,
-            )?;
-        }
-        Ok(())
-    }
 }
 
 impl Check for WindowOptions {

@@ -72,14 +72,12 @@ impl Ledger {
     #[inline]
     pub fn fit_behind_queue(&mut self, limits: &[Limit], cost: u32, now: Moment) -> Fit {
         let (mut demand, mut due) = (Demand::one(cost), now);
-        if let Some(queue) =
-            self.extras.as_ref().map(|extras| &extras.queue).filter(|queue| !queue.is_empty())
+        if let Some(extras) = &self.extras
+            && !extras.queue.is_empty()
         {
-            demand = Demand {
-                calls: demand.calls + queue.waiting.len() as u64,
-                cost: demand.cost + queue.cost,
-            };
-            due = queue.due;
+            demand.calls += extras.queue.waiting.len() as u64;
+            demand.cost += extras.queue.cost;
+            due = extras.queue.due;
         }
         let fit = self.fit(limits, demand, now);
         Fit { at: fit.at.max(due), ..fit }

@@ -40,10 +40,10 @@ struct Ceiling {
 
 #[derive(Default)]
 pub struct ServerLimits {
-    sent: Sent,
+    pub sent: Sent,
     /// The newest call whose reply had a remainder.
     newest: u64,
-    hold_until: Moment,
+    pub held_until: Moment,
     calls: Ceiling,
     cost: Ceiling,
 }
@@ -56,25 +56,17 @@ impl ServerLimits {
         self.sent
     }
 
-    pub fn sent(&self) -> Sent {
-        self.sent
-    }
-
     #[inline]
     pub fn allows_at(&self, demand: Demand, now: Moment) -> Moment {
         let under =
             |ceiling: Ceiling, total: u64| if total > ceiling.total { ceiling.until } else { now };
         let calls = under(self.calls, self.sent.calls + demand.calls);
         let cost = under(self.cost, self.sent.cost.saturating_add(demand.cost));
-        self.held_until().max(calls).max(cost).max(now)
-    }
-
-    pub fn held_until(&self) -> Moment {
-        self.hold_until
+        self.held_until.max(calls).max(cost).max(now)
     }
 
     pub fn holds(&self, now: Moment) -> bool {
-        now < self.hold_until.max(self.calls.until).max(self.cost.until)
+        now < self.held_until.max(self.calls.until).max(self.cost.until)
     }
 
     /// Records the reply to the call that brought the totals to `sent`. Calls sent since then count
@@ -87,7 +79,7 @@ impl ServerLimits {
         let after = |wait: Duration| {
             if wait.is_zero() { Moment::default() } else { now + wait.min(longest) }
         };
-        self.hold_until = self.hold_until.max(after(reply.pause().unwrap_or_default()));
+        self.held_until = self.held_until.max(after(reply.pause().unwrap_or_default()));
         for (ceiling, remainder, sent_then) in
             [(&mut self.calls, reply.calls, sent.calls), (&mut self.cost, reply.cost, sent.cost)]
         {

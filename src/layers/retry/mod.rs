@@ -7,12 +7,10 @@ mod step;
 
 pub use builder::NextAttempt;
 pub use options::{BackoffType, RetryOptions, WhenExhausted};
-pub use step::RetryStep;
 
 use super::layer::{StrategyLayer, StrategyService};
-use crate::engine::OVER_BUDGET;
 use crate::engine::rules::{Budget, Rules};
-use crate::engine::{Has, Needs, Resending, Step, Strategy};
+use crate::engine::{Has, Needs, OVER_BUDGET, Resending, Step, Strategy};
 use crate::protocol::service::mode::{Auto, Http};
 
 /// Tries again after a fault, with a wait that grows.
@@ -60,7 +58,7 @@ impl Strategy for Retry {
     const NAME: &'static str = "retry";
     type Options = RetryOptions;
     type CallState = CallState;
-    type Step<Set: Has<Self>, Inner: Step<Set>> = RetryStep<Inner>;
+    type Step<Set: Has<Self>, Inner: Step<Set>> = step::RetryStep<Inner>;
 
     fn uses(_: &Self::Options, method: &str) -> bool {
         matches!(method, "retry_if" | "before_retry" | "on_retry")

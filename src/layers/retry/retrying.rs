@@ -20,6 +20,7 @@ pub static RETRIES: Metric = Metric::new("resilience_retry_attempts_total", "Ret
 /// How many kinds of fault a call remembers for [`NextAttempt::is_repeat`].
 const MOST_CAUSES: usize = 32;
 
+#[derive(Default)]
 pub struct Retrying {
     /// The retries so far, except those that are counted in `conflicts`.
     retries: u32,
@@ -34,26 +35,18 @@ pub struct Retrying {
 
 /// Where a retry stands. Until it starts, each stage keeps the failure that the call ends with if
 /// the retry is ruled out.
+#[derive(Default)]
 enum Stage {
     /// The user's `before_retry` runs. The failure still has its response.
     Preparing(Preparation, Box<Failure>),
     Waiting(Box<Failure>),
     /// The backoff is over, but the attempt has not begun. It may be waiting for a rate limit permit.
     Entering(Box<Failure>),
+    #[default]
     Attempting,
 }
 
 impl Retrying {
-    fn new() -> Box<Self> {
-        Box::new(Self {
-            retries: 0,
-            conflicts: 0,
-            resume_at: Moment::default(),
-            dependency_failed: false,
-            stage: Stage::Attempting,
-        })
-    }
-
     pub fn is_waiting(&self) -> bool {
         matches!(self.stage, Stage::Preparing(..) | Stage::Waiting(_))
     }
@@ -68,8 +61,7 @@ impl Retrying {
     #[inline(never)]
     pub fn returns_to_waiting<Set: Has<Retry>>(&mut self, call: &mut StepContext<'_, Set>) -> bool {
         let must = matches!(self.stage, Stage::Entering(_)) && call.now() < call.history.not_before;
-        if must && let Stage::Entering(last) = std::mem::replace(&mut self.stage, Stage::Attempting)
-        {
+        if must && let Stage::Entering(last) = std::mem::take(&mut self.stage) {
             self.stage = Stage::Waiting(last);
         }
         must
@@ -104,7 +96,7 @@ impl Retrying {
         }
         // A task that the failed attempt left behind may have written during the wait.
         let may_retry = may_retry && !call.has_written() && !call.is_in_doubt();
-        Poll::Ready(match std::mem::replace(&mut self.stage, Stage::Attempting) {
+        Poll::Ready(match std::mem::take(&mut self.stage) {
             Stage::Preparing(_, mut last) | Stage::Waiting(mut last) if !may_retry => {
                 call.refund();
                 if is_called_off {
@@ -136,8 +128,7 @@ impl Retrying {
             }
         }
         self.resume_at = self.resume_at.max(call.now());
-        if let Stage::Preparing(_, failure) = std::mem::replace(&mut self.stage, Stage::Attempting)
-        {
+        if let Stage::Preparing(_, failure) = std::mem::take(&mut self.stage) {
             self.begin_wait(failure, call);
         }
         Poll::Ready(true)
@@ -186,7 +177,7 @@ impl Retry {
         if call.allowed_attempts() == Attempts::One || !call.may_resend(&failure) {
             return Break(Outcome::Failed(failure));
         }
-        let retrying = retrying.get_or_insert_with(Retrying::new);
+        let retrying = retrying.get_or_insert_default();
         let made = retrying.made();
         let (options, count) = match &self.for_conflicts {
             Some(options) if failure.verdict.is_conflict() => (options, &mut retrying.conflicts),

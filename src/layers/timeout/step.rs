@@ -78,7 +78,6 @@ impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner
 
 impl<S: Limit, Inner> TimeoutStep<S, Inner> {
     #[cold]
-    #[inline(never)]
     fn fire<Set: Has<S>>(&mut self, call: &mut StepContext<'_, Set>) -> Outcome
     where
         Inner: Step<Set>,

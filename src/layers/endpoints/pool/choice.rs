@@ -1,11 +1,9 @@
 //! Chooses the endpoint that an attempt goes to.
 
 use super::{Member, Pool};
-
 use crate::layers::circuit::Ticket;
 use crate::layers::endpoints::Balance;
-use crate::layers::endpoints::tried::EndpointId;
-use crate::layers::endpoints::tried::Tried;
+use crate::layers::endpoints::tried::{EndpointId, Tried};
 use crate::util::time::Moment;
 
 /// An endpoint takes this share of its picks as its slow start begins.

@@ -2,8 +2,7 @@
 
 use super::{Change, Lease, Pool};
 use crate::errors::verdict::Health;
-pub use crate::layers::circuit::Order;
-use crate::layers::circuit::Ticket;
+use crate::layers::circuit::{Order, Ticket};
 use crate::layers::endpoints::estimate::Sample;
 use crate::layers::endpoints::tried::EndpointId;
 use crate::options::EndpointUrl;
@@ -75,13 +74,6 @@ impl Pool {
         member.streak > 0 && member.is_closed() && self.failing < self.closed
     }
 
-    /// Returns whether a success would leave this endpoint's state as it is.
-    #[inline]
-    fn is_clean(&self, lease: Lease) -> bool {
-        let member = self.member(lease.id);
-        member.streak == 0 && member.machine.state() == CircuitState::Closed
-    }
-
     /// Ends an attempt. Its health is [recorded](Self::record) apart, since a body may yet fail.
     #[inline]
     pub fn end(&mut self, lease: Lease, sample: Sample, now: Moment) {
@@ -100,7 +92,9 @@ impl Pool {
 
     #[inline]
     pub fn record(&mut self, lease: Lease, health: Health, now: Moment) {
-        if health == Health::Good && self.is_clean(lease) {
+        let member = self.member(lease.id);
+        let is_clean = member.streak == 0 && member.machine.state() == CircuitState::Closed;
+        if health == Health::Good && is_clean {
             return self.background_errors.success_after(0);
         }
         self.record_slowly(lease, health, now);

@@ -12,12 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use choice::{Lease, NextChoice};
-pub use ejection::Order;
 pub use members::Resolved;
 
-use super::Balance;
 use super::estimate::{Age, Estimate};
 use super::shares::Shares;
+use super::{Balance, EndpointStatus};
 use crate::layers::circuit::{CircuitBreakerOptions, Machine};
 use crate::layers::endpoints::tried::EndpointId;
 use crate::options::{Endpoint, EndpointName, EndpointUrl};
@@ -108,17 +107,6 @@ pub enum Change {
     State(CircuitState, Option<Duration>),
 }
 
-/// One endpoint at one moment.
-pub struct View {
-    pub endpoint: EndpointName,
-    pub is_backup: bool,
-    pub state: CircuitState,
-    pub pause: Option<Duration>,
-    pub latency: Option<Duration>,
-    pub in_flight: u32,
-    pub share: f64,
-}
-
 impl Member {
     #[inline]
     fn drop_unused_url(&mut self) {
@@ -177,20 +165,25 @@ impl Pool {
         member.is_listed.then(|| (member.machine.state(), member.estimate.latency()))
     }
 
-    pub fn views(&self, now: Moment) -> Vec<View> {
+    pub fn statuses(
+        &self,
+        now: Moment,
+        since_ms: impl Fn(&EndpointName) -> Option<u64>,
+    ) -> Vec<EndpointStatus> {
         let listed = || self.members.iter().filter(|member| member.is_listed);
         let picks = |member: &Member| f64::from(member.picks[0]) + f64::from(member.picks[1]);
         let all_picks = listed().map(picks).sum::<f64>().max(1.0);
-        let view = |member: &Member| View {
-            endpoint: member.name.clone(),
+        let status = |member: &Member| EndpointStatus {
+            name: member.name.to_string(),
             is_backup: member.is_backup,
             state: member.machine.state(),
-            pause: member.machine.pause(now),
-            latency: member.estimate.latency(),
+            retry_after_ms: member.machine.pause(now).map(|pause| pause.as_millis() as u64),
+            since_ms: since_ms(&member.name),
+            latency_ms: member.estimate.latency().map(|latency| latency.as_secs_f64() * 1e3),
             in_flight: member.estimate.in_flight,
             share: picks(member) / all_picks,
         };
-        listed().map(view).collect()
+        listed().map(status).collect()
     }
 
     /// Works out anew who is in use, after any change of a member's state.
