@@ -113,12 +113,10 @@ impl<S, Calls, OnGiveUp, Inner> Layer<Inner> for StrategyLayer<S, Calls, OnGiveU
 pub struct Alone<S>(S);
 
 impl<S: Strategy> Has<S> for Alone<S> {
-    #[inline]
     fn get(&self) -> Option<&S> {
         Some(&self.0)
     }
 
-    #[inline]
     fn call_state(all: &mut S::CallState) -> &mut S::CallState {
         all
     }
@@ -135,7 +133,6 @@ pub struct Single<S>(Arc<ExecutionPlan<Alone<S>>>);
 impl<S: Strategy> Source for Single<S> {
     type Stack = Alone<S>;
 
-    #[inline]
     fn load(&self, _: Option<UsePolicy>) -> (PlanGuard<Alone<S>>, Option<OperationId>) {
         (PlanGuard::from_inner(self.0.clone()), None)
     }

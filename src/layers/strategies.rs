@@ -128,12 +128,10 @@ macro_rules! strategies {
             }
 
             $(impl Has<$strategy> for Strategies {
-                #[inline]
                 fn get(&self) -> Option<&$strategy> {
                     self.$key.as_ref()
                 }
 
-                #[inline]
                 fn call_state(all: &mut CallStates) -> &mut <$strategy as Strategy>::CallState {
                     &mut all.$key
                 }

@@ -45,7 +45,6 @@ impl Bulkhead {
             || (passes != Some(false) && !(is_hedge && slots.cap().is_some()))
     }
 
-    #[inline]
     pub(super) fn notify<Set: Has<Bulkhead>, R>(
         &self,
         slots: &Slots,
@@ -60,7 +59,6 @@ impl Bulkhead {
         })
     }
 
-    #[inline]
     pub(super) fn report<Set: Has<Bulkhead>>(
         &self,
         changed: Option<u32>,
@@ -110,7 +108,6 @@ impl Sampler {
 }
 
 /// A quick failure or a 401 says nothing of how long the work takes.
-#[inline]
 pub fn ending<Set: Has<Bulkhead>>(outcome: &Outcome, call: &StepContext<'_, Set>) -> Ending {
     let failure = match outcome {
         Outcome::Failed(failure) if failure.verdict.nested.is_none() => failure,

@@ -43,7 +43,6 @@ pub struct Slots {
 
 /// Counts the calls that still wait for the dependency's answer. An adaptive limit counts only
 /// these, since a few open streams would otherwise lock all others out.
-#[inline]
 fn working(state: u64) -> u32 {
     (state as u32).saturating_sub(((state & !QUEUED) / STREAM) as u32)
 }
@@ -167,7 +166,6 @@ impl Slots {
 
     /// Runs `record` on the adaptive limit and applies its decision. Also returns the new limit, if
     /// that has changed.
-    #[inline]
     pub fn adapt<R>(
         &self,
         max: &AtomicU32,

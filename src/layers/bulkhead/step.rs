@@ -75,7 +75,6 @@ impl Slot {
         options.adaptive
     }
 
-    #[inline]
     fn into_owned<Set: Has<Bulkhead>>(self, call: &StepContext<'_, Set>) -> OwnedSlot<Set> {
         let (plan, operation) = (call.shared_plan.clone(), call.operation.clone());
         OwnedSlot { slot: self, is_stream: false.into(), plan, operation }
@@ -237,7 +236,6 @@ impl State {
     }
 
     #[cold]
-    #[inline(never)]
     fn poll_queue<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,
@@ -307,7 +305,6 @@ impl State {
     }
 
     /// An inner call on another task may outlive the attempt whose slot it has borrowed.
-    #[inline]
     fn hand_over_loan<Set: Has<Bulkhead>>(
         &mut self,
         bulkhead: &Bulkhead,

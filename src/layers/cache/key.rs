@@ -63,7 +63,6 @@ impl KeyRules {
 pub struct KeyBuffer(SmallVec<[u8; 256]>);
 
 impl KeyBuffer {
-    #[inline]
     fn push(&mut self, part: impl AsRef<[u8]>) {
         let part = part.as_ref();
         match u8::try_from(part.len()) {
@@ -85,7 +84,6 @@ impl KeyBuffer {
         self.0.push(url.query.is_some().into());
     }
 
-    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -112,7 +110,6 @@ pub enum Role {
     NoPeerAddress,
 }
 
-#[inline]
 pub fn role<Set: Stack>(
     key_rules: &KeyRules,
     call: &StepContext<'_, Set>,

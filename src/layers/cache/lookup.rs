@@ -57,7 +57,6 @@ pub fn look_up<Set: Has<Cache>, Inner: Step<Set>>(
     }
 }
 
-#[inline]
 fn satisfies<Set: Has<Cache>>(
     entry: &CacheEntry,
     directives: RequestDirectives,

@@ -94,7 +94,6 @@ pub struct Parts {
 impl std::ops::Deref for Cache {
     type Target = Parts;
 
-    #[inline]
     fn deref(&self) -> &Parts {
         &self.0
     }

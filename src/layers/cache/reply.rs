@@ -31,7 +31,6 @@ pub enum StaleReason {
 
 impl HowServed {
     /// Returns this cache's member of the `Cache-Status` list (RFC 9211).
-    #[inline]
     pub fn member(self) -> HeaderValue {
         HeaderValue::from_static(match self {
             Self::Hit => "tower-policy; hit",
@@ -59,7 +58,6 @@ fn stale_status(reason: StaleReason, seconds: u64) -> HeaderValue {
 }
 
 /// Serves the entry. Returns `None` if its value is of another type than the call's.
-#[inline]
 pub fn replay<Set: Stack>(
     entry: &CacheEntry,
     how: HowServed,

@@ -51,7 +51,6 @@ impl<Set: Has<Chaos>, Inner: Step<Set>> Step<Set> for ChaosStep<Inner> {
 impl Chaos {
     /// Waits out the attempt's delay, and returns its fault if it is to have one.
     #[cold]
-    #[inline(never)]
     fn poll_injection<Set: Stack>(
         &self,
         drawn: &mut Option<Box<Injection>>,

@@ -35,7 +35,6 @@ impl Endpoints {
         self.failed(lease, is_bad, failure, not_before, call);
     }
 
-    #[inline]
     fn succeeded<Set: Has<Self>>(&self, lease: Lease, call: &mut StepContext<'_, Set>) {
         // An endpoint that answers everything with a quick 404 must not draw all the traffic.
         let sample = match call.took {
@@ -121,7 +120,6 @@ impl Endpoints {
     }
 
     /// Ends a lease, and has `then` look at the pool under the same lock.
-    #[inline]
     pub(super) fn end<R>(
         &self,
         lease: Lease,

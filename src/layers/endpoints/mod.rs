@@ -84,7 +84,6 @@ struct Shared {
 
 impl Shared {
     /// Works on the pool, and then reports what that has changed.
-    #[inline]
     fn change<R>(&self, work: impl FnOnce(&mut Pool) -> R) -> R {
         let mut pool = self.pool.lock();
         let answer = work(&mut pool);

@@ -59,7 +59,6 @@ impl Samples {
 }
 
 impl Hedging {
-    #[inline]
     pub fn delay<Set: Stack>(&self, call: &StepContext<'_, Set>) -> Duration {
         match self.with_samples(call, |samples, _| samples.delay.load(Relaxed)) {
             Some(0) | None => self.options.delay,
@@ -95,7 +94,6 @@ impl Hedging {
         self.with_samples(call, take).unwrap_or(true)
     }
 
-    #[inline]
     fn with_samples<Set: Stack, R>(
         &self,
         call: &StepContext<'_, Set>,

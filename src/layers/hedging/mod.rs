@@ -55,7 +55,6 @@ pub struct Hedging {
 
 impl Hedging {
     /// Whether this call may run twice at once.
-    #[inline]
     fn applies<Set: Stack>(&self, call: &StepContext<'_, Set>) -> bool {
         self.options.applies_to.covers(call.overlap())
     }

@@ -34,7 +34,6 @@ choices! {
 }
 
 impl AppliesTo {
-    #[inline]
     pub(super) fn covers(self, call: Overlap) -> bool {
         call >= match self {
             Self::Safe => Overlap::Safe,

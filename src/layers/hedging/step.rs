@@ -70,7 +70,6 @@ fn hedging<'a, Set: Has<Hedging>>(call: &StepContext<'a, Set>) -> Option<&'a Hed
 
 impl<Inner> State<Inner> {
     /// Handles a poll of the first lane. Returns the call's outcome, or `None` once a race is on.
-    #[inline]
     fn poll_alone<Set: Stack>(
         &mut self,
         polled: Poll<Outcome>,
@@ -103,7 +102,6 @@ impl<Inner> State<Inner> {
 
 impl Hedging {
     /// When to hedge a lane that starts now, with `opened` lanes so far.
-    #[inline]
     pub(super) fn next_hedge<Set: Stack>(
         &self,
         opened: u32,

@@ -50,7 +50,6 @@ pub enum Turn {
 }
 
 impl Queue {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }

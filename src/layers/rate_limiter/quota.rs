@@ -30,7 +30,6 @@ impl Quota {
             && self.taken.fetch_update(AcqRel, Acquire, count).is_ok()
     }
 
-    #[inline]
     pub fn with<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> R {
         let mut ledger = self.ledger.lock();
         let counted = self.taken.swap(CLOSED, AcqRel);

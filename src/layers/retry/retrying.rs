@@ -167,7 +167,6 @@ impl Retrying {
 impl Retry {
     /// Decides after a fault whether the call ends, or when it is retried.
     #[cold]
-    #[inline(never)]
     pub(super) fn decide<Set: Has<Retry>>(
         &self,
         retrying: &mut Option<Box<Retrying>>,

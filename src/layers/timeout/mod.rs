@@ -94,7 +94,6 @@ impl Strategy for Timeout {
 impl Limit for Timeout {
     const SCOPE: TimeoutScope = TimeoutScope::Total;
 
-    #[inline]
     fn options(&self) -> &TimeoutOptions {
         &self.0
     }
@@ -121,7 +120,6 @@ impl Strategy for AttemptTimeout {
 impl Limit for AttemptTimeout {
     const SCOPE: TimeoutScope = TimeoutScope::Attempt;
 
-    #[inline]
     fn options(&self) -> &TimeoutOptions {
         &self.0
     }

@@ -18,7 +18,6 @@ pub struct TimeoutStep<S, Inner> {
 }
 
 impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
-    #[inline]
     fn default() -> Self {
         Self { inner: Inner::default(), deadline: Deadline::NONE, strategy: PhantomData }
     }

@@ -122,7 +122,6 @@ enum Phase {
 }
 
 impl Adaptive {
-    #[inline]
     pub fn decision(&self) -> Decision {
         let Some(limit) = &self.limit else {
             let check_at =

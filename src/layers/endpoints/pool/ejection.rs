@@ -32,7 +32,6 @@ impl BackgroundErrorRate {
     /// The counts are halved at this many results, so that old ones fade.
     const HALVED_AT: u32 = 2_000;
 
-    #[inline]
     fn success_after(&mut self, faults: u32) {
         self.faults += faults;
         self.results += faults + 1;

@@ -130,12 +130,10 @@ impl Member {
 }
 
 impl Pool {
-    #[inline]
     fn member(&self, id: EndpointId) -> &Member {
         &self.members[usize::from(id)]
     }
 
-    #[inline]
     fn member_mut(&mut self, id: EndpointId) -> &mut Member {
         &mut self.members[usize::from(id)]
     }
@@ -144,7 +142,6 @@ impl Pool {
         (0..).zip(&self.members)
     }
 
-    #[inline]
     fn age(&self, now: Moment) -> Age {
         Age { now, rounds: self.rounds }
     }
