@@ -30,7 +30,6 @@ impl<Inner: Default> Default for AttemptAccounting<Inner> {
 }
 
 impl<Set: Stack, Inner: Step<Set>> Step<Set> for AttemptAccounting<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { watch, inner, .. } = self;
         call.earn_budget();

@@ -35,7 +35,6 @@ enum Phase {
 }
 
 impl<Set: Stack> Step<Set> for AttemptStep {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let is_new = self.phase != Phase::Running;
         if is_new && let Err(outcome) = ready!(self.poll_ready(call, cx)) {
@@ -65,7 +64,7 @@ impl<Set: Stack> Step<Set> for AttemptStep {
             (*phase, call.begun.is_launched) = (Phase::Running, true);
         }
         let (rules, operation) = (call.rules(), call.operation);
-        let judge = Judge { number: *number, rules, operation, facts: &call.facts };
+        let judge = Judge { number: *number, rules, operation, facts: call.facts };
         let polled = call.request.poll_attempt(away.as_deref_mut(), entered, &judge, cx);
         let report = read_report(scope, call, cx);
         let returned = ready!(polled);

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::ending::{conclude, report_outwards};
 use super::nesting::{self, Ended};
-use super::{AnyRequest, CallState, Cancel, History, PlanGuard, Stack, Step, StepContext};
+use super::{AnyRequest, CallState, Cancel, Facts, History, PlanGuard, Stack, Step, StepContext};
 use crate::errors::PolicyError;
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::Sealed;
@@ -59,10 +59,15 @@ impl<Set: Stack> Call<Set> {
         &self.state.history
     }
 
-    pub fn poll(&mut self, request: &mut dyn AnyRequest, cx: &mut Context<'_>) -> Poll<CallResult> {
+    pub fn poll(
+        &mut self,
+        request: &mut dyn AnyRequest,
+        facts: &Facts,
+        cx: &mut Context<'_>,
+    ) -> Poll<CallResult> {
         let span = self.span.as_deref();
         let _entered = span.map(Span::enter);
-        let mut call = self.state.lend(request);
+        let mut call = self.state.lend(request, facts);
         match self.stage {
             Stage::Unpolled => {
                 (self.stage, call.is_first_poll) = (Stage::Running, true);
@@ -103,7 +108,8 @@ impl<Set: Stack> Call<Set> {
     pub fn abandon(&mut self, request: &mut dyn AnyRequest) {
         let span = self.span.as_deref();
         let _entered = span.map(Span::enter);
-        let mut call = self.state.lend(request);
+        let facts = request.facts();
+        let mut call = self.state.lend(request, &facts);
         let started = call.history.started;
         let why = nesting::cancel_reason().unwrap_or(Cancel::Neutral);
         let why = why.after_running(call.now().since(started));

@@ -33,12 +33,16 @@ impl<Set: Stack> CallState<Set> {
     }
 
     #[inline]
-    pub fn lend<'a>(&'a mut self, request: &'a mut dyn AnyRequest) -> StepContext<'a, Set> {
+    pub fn lend<'a>(
+        &'a mut self,
+        request: &'a mut dyn AnyRequest,
+        facts: &'a Facts,
+    ) -> StepContext<'a, Set> {
         StepContext {
             plan: &self.plan,
             shared_plan: &self.plan,
             operation: &self.operation,
-            facts: request.facts(),
+            facts,
             request,
             history: &mut self.history,
             of_strategies: &mut self.of_strategies,
@@ -72,7 +76,7 @@ pub struct StepContext<'a, Set: Stack> {
     pub shared_plan: &'a Arc<ExecutionPlan<Set>>,
     pub operation: &'a OperationId,
     pub request: &'a mut dyn AnyRequest,
-    pub facts: Facts,
+    pub facts: &'a Facts,
     pub history: &'a mut History,
     of_strategies: &'a mut Set::CallStates,
 
@@ -226,7 +230,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     }
 
     /// Polls an inner step, and says whether an attempt began in that poll.
-    #[inline(always)]
+    #[inline]
     pub fn poll_watching(
         &mut self,
         inner: &mut impl Step<Set>,

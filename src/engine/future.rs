@@ -7,7 +7,7 @@ use pin_project_lite::pin_project;
 
 use super::nesting::{self, Ended, Report};
 use super::typed::Typed;
-use super::{Call, Invoker, OutputOf, PlanGuard, Stack};
+use super::{AnyRequest, Call, Invoker, OutputOf, PlanGuard, Stack};
 use crate::errors::sealed::Sealed;
 use crate::errors::{self, PolicyError};
 use crate::telemetry::OperationId;
@@ -76,7 +76,8 @@ impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
     ) -> Poll<Result<OutputOf<Inv>, E>> {
         let this = self.project();
         let mut request = this.typed.lend();
-        Poll::Ready(match ready!(Set::poll(this.call, &mut request, cx)) {
+        let facts = request.facts();
+        Poll::Ready(match ready!(Set::poll(this.call, &mut request, &facts, cx)) {
             Ok(()) => Ok(request.output.unwrap_or_else(|| unreachable!("a success has an output"))),
             Err(error) => give_up(open(error), request.protocol),
         })

@@ -18,7 +18,6 @@ pub struct InheritedStep<Inner> {
 }
 
 impl<Set: Stack, Inner: Step<Set>> Step<Set> for InheritedStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { early, inner, .. } = self;
         if std::mem::take(&mut call.is_first_poll) {

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use super::{AnyRequest, Call, CallResult, Needs, Step};
+use super::{AnyRequest, Call, CallResult, Facts, Needs, Step};
 use crate::engine::rules::Rules;
 use crate::options::{Check, Per};
 
@@ -38,9 +38,10 @@ pub trait Stack: Send + Sync + Sized + 'static {
     fn poll(
         call: &mut Call<Self>,
         request: &mut dyn AnyRequest,
+        facts: &Facts,
         cx: &mut Context<'_>,
     ) -> Poll<CallResult> {
-        call.poll(request, cx)
+        call.poll(request, facts, cx)
     }
 
     fn abandon(call: &mut Call<Self>, request: &mut dyn AnyRequest) {

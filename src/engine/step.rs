@@ -42,8 +42,6 @@ use crate::errors::outcome::Outcome;
 /// response. It may also answer by itself, with [`StepContext::refuse`], and read a response on its
 /// way out through [`StepContext::request`].
 pub trait Step<Set: Stack>: Default + Send + Unpin + 'static {
-    /// Steps are inlined into one function, since fifteen calls in each poll would cost more than
-    /// their work. So call the inner step in one place only: each further place is another copy.
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome>;
 
     /// Drops what runs and frees what is held, here and in the inner steps. It may be called on a

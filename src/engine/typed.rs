@@ -96,6 +96,7 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         self.protocol
     }
 
+    #[inline]
     fn facts(&self) -> Facts {
         let mut facts = self.protocol.facts();
         facts.is_closure = self.invoker.error_opener().is_some();

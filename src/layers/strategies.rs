@@ -53,7 +53,8 @@ macro_rules! strategies {
             use std::task::{Context, Poll};
 
             use $crate::engine::{
-                AnyRequest, AttemptStep, Call, CallResult, Has, InheritedStep, Needs, Stack, Strategy,
+                AnyRequest, AttemptStep, Call, CallResult, Facts, Has, InheritedStep, Needs, Stack,
+                Strategy,
             };
             use $crate::layers::fallback::FallbackStep;
             use $crate::layers::strategies::{in_order, nest};
@@ -116,9 +117,10 @@ macro_rules! strategies {
                 fn poll(
                     call: &mut Call<Self>,
                     request: &mut dyn AnyRequest,
+                    facts: &Facts,
                     cx: &mut Context<'_>,
                 ) -> Poll<CallResult> {
-                    call.poll(request, cx)
+                    call.poll(request, facts, cx)
                 }
 
                 #[inline(never)]

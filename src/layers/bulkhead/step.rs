@@ -102,7 +102,6 @@ impl<Set: Has<Bulkhead>> Drop for OwnedSlot<Set> {
 }
 
 impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, waited, sampler, inner, .. } = self;
         let bulkhead = call.strategy();

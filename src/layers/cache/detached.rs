@@ -17,7 +17,8 @@ use super::fetch::Fetch;
 use super::flights::FetchResult;
 use crate::engine::caching::Fork;
 use crate::engine::{
-    CallState, Cancel, Deadline, Guards, History, Nesting, PlanGuard, Stack, Step, StepContext,
+    CallState, Cancel, Deadline, Facts, Guards, History, Nesting, PlanGuard, Stack, Step,
+    StepContext,
 };
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::Sealed;
@@ -52,12 +53,14 @@ impl Detached {
         let Some(mut fork) = call.request.fork(priority) else { return Err(fetch) };
         let plan = PlanGuard::from_inner(call.shared_plan.clone());
         let mut state = CallState::new(plan, call.operation.clone());
-        state.lend(&mut *fork.lend()).start_clock();
+        let facts = fork.lend().facts();
+        state.lend(&mut *fork.lend(), &facts).start_clock();
         let (caller, returned) = oneshot::channel();
         let task = Task {
             steps: Inner::default(),
             state,
             fork,
+            facts,
             alarm: Alarm::default(),
             ends: Some((fetch, caller)),
             orphan_deadline: Deadline::NONE,
@@ -97,6 +100,7 @@ struct Task<Set: Stack, Inner: Step<Set>> {
     steps: Inner,
     state: CallState<Set>,
     fork: Box<dyn Fork>,
+    facts: Facts,
     alarm: Alarm,
     /// The fetch and the channel to its caller, which are taken when the steps finish.
     ends: Option<(Box<Fetch>, oneshot::Sender<thread::Result<Returned>>)>,
@@ -118,9 +122,9 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
     }
 
     fn poll_steps(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { steps, state, fork, alarm, ends, orphan_deadline } = self;
+        let Self { steps, state, fork, facts, alarm, ends, orphan_deadline } = self;
         let mut request = fork.lend();
-        let mut call = state.lend(&mut *request);
+        let mut call = state.lend(&mut *request, facts);
         let outcome = loop {
             if let Poll::Ready(outcome) = steps.poll(&mut call, cx) {
                 break outcome;
@@ -155,7 +159,8 @@ impl<Set: Stack, Inner: Step<Set>> Task<Set, Inner> {
     /// A panic here goes no further, since the caller has gone or gets an earlier one.
     fn cancel(&mut self) {
         let mut request = self.fork.lend();
-        _ = self.state.lend(&mut *request).cancel_despite_panics(&mut self.steps, Cancel::Neutral);
+        let mut call = self.state.lend(&mut *request, &self.facts);
+        _ = call.cancel_despite_panics(&mut self.steps, Cancel::Neutral);
     }
 }
 

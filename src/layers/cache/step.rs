@@ -18,7 +18,6 @@ pub struct CacheStep<Inner> {
 }
 
 impl<Set: Has<Cache>, Inner: Step<Set>> Step<Set> for CacheStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { pending, inner } = self;
         if let Some(caches) = call.protocol_mut().take_route_caches() {

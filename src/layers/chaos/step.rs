@@ -23,7 +23,6 @@ struct Injection {
 }
 
 impl<Set: Has<Chaos>, Inner: Step<Set>> Step<Set> for ChaosStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { injection, inner } = self;
         let chaos = call.strategy();

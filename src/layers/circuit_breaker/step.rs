@@ -32,7 +32,6 @@ pub struct BreakerStep<const PER_ATTEMPT: bool, Inner> {
 impl<Set: Has<Breaker>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
     for BreakerStep<PER_ATTEMPT, Inner>
 {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { is_admitted, pass, candidate, inner, .. } = self;
         let breaker = call.strategy().filter(|breaker| breaker.is_per_attempt == PER_ATTEMPT);

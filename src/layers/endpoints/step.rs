@@ -25,7 +25,6 @@ pub(super) enum State {
 }
 
 impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, inner, .. } = self;
         let endpoints = call.strategy().filter(|_| !call.facts.sees_commit);

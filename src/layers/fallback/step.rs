@@ -15,7 +15,6 @@ pub struct FallbackStep<Inner> {
 }
 
 impl<Set: Stack, Inner: Step<Set>> Step<Set> for FallbackStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { running, inner } = self;
         let fallback = match running {

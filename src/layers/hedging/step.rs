@@ -24,7 +24,6 @@ enum State<Inner> {
 }
 
 impl<Set: Has<Hedging>, Inner: Step<Set>> Step<Set> for HedgingStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, first } = self;
         let hedging = hedging(call);

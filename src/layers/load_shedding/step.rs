@@ -14,7 +14,6 @@ pub struct LoadSheddingStep<Inner> {
 }
 
 impl<Set: Has<LoadShedding>, Inner: Step<Set>> Step<Set> for LoadSheddingStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         if let Some(LoadShedding { options }) = call.strategy()
             && !std::mem::replace(&mut call.own::<LoadShedding>().is_admitted, true)

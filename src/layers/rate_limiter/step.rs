@@ -22,7 +22,6 @@ pub struct LimiterStep<const PER_ATTEMPT: bool, Inner> {
 impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
     for LimiterStep<PER_ATTEMPT, Inner>
 {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { is_admitted, admission, inner } = self;
         if let Some(limiter) = call.strategy()

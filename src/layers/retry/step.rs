@@ -13,7 +13,6 @@ pub struct RetryStep<Inner> {
 }
 
 impl<Set: Has<Retry>, Inner: Step<Set>> Step<Set> for RetryStep<Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { retrying, inner } = self;
         let outcome = loop {

@@ -24,7 +24,6 @@ impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
 }
 
 impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner> {
-    #[inline(always)]
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { deadline, inner, .. } = self;
         let options = call.strategy::<S>().map(S::options);
