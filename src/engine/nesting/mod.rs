@@ -162,7 +162,6 @@ pub fn report(news: Report) {
 }
 
 /// Whether some enclosing attempt holds a bulkhead slot of this policy.
-#[allow(dead_code, reason = "only an optional strategy asks")]
 pub fn holds_slot_of(policy: Address) -> bool {
     let holds =
         |link: &Link| link.inherited.policy == Some(policy) && link.inherited.bulkhead.is_some();

@@ -117,7 +117,7 @@ mod tests {
 
         let allowed = |calls, cost| server.allows_at(Demand { calls, cost }, at(2));
         assert_eq!([allowed(3, 40), allowed(4, 40), allowed(3, 41)], [at(2), at(6), at(10)]);
-        assert!(server.holds(at(9)) && !server.holds(at(10)) && server.sent().cost == 30);
+        assert!(server.holds(at(9)) && !server.holds(at(10)) && server.sent.cost == 30);
     }
 
     #[test]
@@ -129,7 +129,7 @@ mod tests {
             let mut server = ServerLimits::default();
             server.record(reply, Sent::default(), LONGEST, at(1));
             assert_eq!(
-                [server.held_until(), server.allows_at(Demand::default(), at(2))],
+                [server.held_until, server.allows_at(Demand::default(), at(2))],
                 [at(until); 2]
             );
         }
