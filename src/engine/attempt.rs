@@ -12,6 +12,7 @@ use crate::errors::Fault;
 use crate::errors::outcome::{Failure, Outcome};
 use crate::errors::verdict::{Effect, Resend, Verdict};
 use crate::telemetry::Warning;
+use crate::util::time::Moment;
 
 #[derive(Default)]
 pub struct AttemptStep {
@@ -103,6 +104,11 @@ impl<Set: Stack> Step<Set> for AttemptStep {
         let mut away = away.take();
         if away.as_ref().is_some_and(|away| !away.has_begun()) {
             why = Cancel::Neutral;
+        }
+        // A hedge may have ended in a give-up that nobody has read yet. That binds the other lanes.
+        let give_up = scope.report(None).and_then(|(report, _)| report.last?.give_up());
+        if give_up.is_some() && away.as_ref().is_some_and(|away| away.has_ended()) {
+            call.history.not_before = Moment::NEVER;
         }
         // What the total timeout leaves behind may finish. Anything else is told to stop.
         if away.is_some() && call.now() >= call.lane.total_timeout_at {

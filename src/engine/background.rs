@@ -124,6 +124,10 @@ impl BackgroundAttempt {
         self.has_begun.load(Relaxed)
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.stop.is_closed()
+    }
+
     /// Has the attempt dropped. It learns why from its nesting scope, so revoke that first.
     pub(super) fn stop(self) {
         let _ = self.stop.send(());

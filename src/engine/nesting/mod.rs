@@ -32,7 +32,7 @@ pub use scope::Scope;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
 pub use writes::Commit;
 use writes::Write;
-pub use writes::{Writes, report_doubt};
+pub use writes::{Writes, is_another_attempt_in_doubt, report_doubt};
 
 use super::{Cancel, Deadline};
 use crate::errors::verdict::Effect;

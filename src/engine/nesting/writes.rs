@@ -89,6 +89,16 @@ pub fn report_doubt() {
     }
 }
 
+/// Whether another attempt of an enclosing call has a COMMIT unanswered. That happens when an
+/// attempt which has been retried left a cached fetch behind.
+pub fn is_another_attempt_in_doubt() -> bool {
+    let is_in_doubt = |link: &Link| {
+        link.writes.is_in_doubt()
+            && link.writes.writer().is_some_and(|writer| writer != link.inherited.number)
+    };
+    super::current_link().is_some_and(|link| link.chain().any(is_in_doubt))
+}
+
 /// A COMMIT under way. Dropped without an answer, it stays in doubt.
 ///
 /// An attempt revokes its link and then reads its call's record, while a transaction announces its

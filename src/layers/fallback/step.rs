@@ -1,7 +1,7 @@
 use std::task::{Context, Poll, ready};
 
 use crate::engine::rules::{BoxFallback, FallbackFuture};
-use crate::engine::{Attempts, Cancel, Stack, Step, StepContext, Types};
+use crate::engine::{Attempts, Cancel, Stack, Step, StepContext, Types, nesting};
 use crate::errors::Fault;
 use crate::errors::outcome::{Outcome, Refusal};
 use crate::telemetry::{Hook, Metric, Warning, event};
@@ -46,7 +46,8 @@ fn start<Set: Stack>(
     call: &mut StepContext<'_, Set>,
 ) -> Result<FallbackFuture, Outcome> {
     let has_none = call.rules().code.fallbacks.is_empty() && !call.facts.has_fallback;
-    if has_none || call.allowed_attempts() == Attempts::One || call.is_in_doubt() {
+    let is_in_doubt = || call.is_in_doubt() || nesting::is_another_attempt_in_doubt();
+    if has_none || call.allowed_attempts() == Attempts::One || is_in_doubt() {
         return Err(outcome);
     }
     let fault = match &outcome {

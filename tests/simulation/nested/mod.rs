@@ -34,3 +34,12 @@ fn the_laws_hold_in_every_scenario() {
     assert!(broken.is_empty(), "each with how often, and its first seed: {counts:#?}");
     assert!(met.len() == 9 || calls < 20_000, "the scenarios now meet only {met:?}");
 }
+
+/// A hedge's give-up that was dropped unread, and a COMMIT in the fetch of a retried attempt.
+#[test]
+fn the_laws_hold_in_scenarios_that_are_seldom_drawn() {
+    for seed in [1256, 2955] {
+        let scenario = Scenario::draw(seed);
+        assert_eq!(laws::broken(&scenario, &world::run(&scenario, seed)), [], "seed {seed}");
+    }
+}
