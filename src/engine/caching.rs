@@ -11,12 +11,14 @@ use http_body_util::combinators::UnsyncBoxBody;
 
 use super::rules::CacheSlot;
 use super::typed::{Lent, Typed};
-use super::{AnyRequest, Hold, Invoker};
+use super::{AnyRequest, Invoker};
 use crate::errors::BoxError;
 use crate::errors::outcome::Outcome;
 use crate::options::Priority;
 
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
+/// A cached value of the user's type.
+pub type AnyValue = std::sync::Arc<dyn std::any::Any + Send + Sync>;
 
 /// How the cache reads a call's request. The defaults are those of a call that cannot be cached.
 pub trait Cacheable {
@@ -25,7 +27,7 @@ pub trait Cacheable {
         None
     }
 
-    /// Says that others may get the call's answer. That holds for every [fork](Caching::fork).
+    /// Says that others may get the response, so this caller's quota headers are kept out of it.
     fn share(&mut self) {}
 
     /// Takes the [response headers](super::Protocol::add_response_headers) that a [shared](Self::share)
@@ -174,7 +176,7 @@ impl<'a> From<&'a http::Uri> for Url<'a> {
 
 pub enum CacheResponse<'a> {
     Http(HttpCacheResponse<'a>),
-    Value { copy: Hold, size: u64 },
+    Value { copy: AnyValue, size: u64 },
 }
 
 #[derive(Clone, Copy)]
@@ -190,7 +192,7 @@ pub struct HttpCacheResponse<'a> {
 
 pub enum Replayed<'a> {
     Http(Response<Bytes>),
-    Value(&'a Hold),
+    Value(&'a AnyValue),
 }
 
 /// Marks an answer that the cache has given past its freshness. On a response it is an extension.

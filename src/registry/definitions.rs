@@ -60,7 +60,7 @@ impl Definitions {
                  `store.url`, to \"none\" if each process is meant to keep its own state"
             ),
             // A store of the user's own would count a cost of 1,000 as one call.
-            Some(_) if limiter.is_some_and(|it| it.shared && it.needs_a_ledger()) => {
+            Some(_) if limiter.is_some_and(|it| it.shared && it.needs_more_than_a_count()) => {
                 "a shared limiter with `also`, `plans`, `headers` or `follow_server` needs Redis, \
                  and not a store of your own"
                     .into()

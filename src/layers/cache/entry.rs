@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::CacheOptions;
 use super::http::stored::Stored;
 use super::index::Version;
-use crate::engine::Hold;
+use crate::engine::caching::AnyValue;
 use crate::util::time::{Moment, nanos};
 
 pub struct CacheEntry {
@@ -18,7 +18,7 @@ pub struct CacheEntry {
 
 pub enum Content {
     Http(Stored),
-    Value { value: Hold, size: u64 },
+    Value { value: AnyValue, size: u64 },
 }
 
 /// What a response's headers say of its lifetime. The current options fill in each `None`.

@@ -103,7 +103,7 @@ impl Fetch {
     fn store_response<Set: Stack>(self, call: &mut StepContext<'_, Set>) {
         call.attach_guards();
         let received_at = call.now();
-        let how = if self.previous.is_some() { HowServed::Stale } else { HowServed::Miss };
+        let how = if self.previous.is_some() { HowServed::Refetched } else { HowServed::Miss };
         let max_size = self.cache.entries.max_entry_size();
         let entry = |content, freshness| self.entry(content, freshness, received_at);
         let response = match call.request.cache_response(&Outcome::Success) {

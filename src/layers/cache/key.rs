@@ -139,7 +139,7 @@ pub fn role<Set: Stack>(
             Recipient::Client { .. } => {}
         }
     }
-    let Some(directives) = write_request(&request, key_rules, key) else { return Role::None };
+    let Some(directives) = append_request(&request, key_rules, key) else { return Role::None };
 
     let unnamed = key.0.len();
     match &key_rules.per {
@@ -176,7 +176,7 @@ fn uncached<Set: Stack>(call: &StepContext<'_, Set>, why: &str) -> Role {
 }
 
 /// Appends the request to `key`. Returns `None` if the request bypasses the cache.
-fn write_request(
+fn append_request(
     request: &HttpCacheRequest<'_>,
     key_rules: &KeyRules,
     key: &mut KeyBuffer,

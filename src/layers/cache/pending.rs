@@ -31,7 +31,7 @@ pub struct Read {
     pub stage: Stage,
     /// The expired entry that may be served if the fetch fails or is slow.
     stale: Option<Arc<CacheEntry>>,
-    /// When to serve `stale` so as to meet the caller's deadline, with a tenth of the time left.
+    /// When 90% of the caller's time is gone. Then `stale` is served, and an inline fetch cancelled.
     pub stale_deadline: Deadline,
     /// When to serve `stale` while a fetch on another task goes on.
     soft_timeout_at: Moment,
@@ -87,6 +87,7 @@ impl Read {
     ) {
         self.stage = Stage::Waiting(result);
         if let Some(limit) = cache.time_limit {
+            // The extra second lets the leader's own result arrive first.
             self.overdue_at = closes_at + limit.min(Duration::from_secs(1));
         }
     }
@@ -155,7 +156,8 @@ impl Read {
             }
             Some(FetchResult::Refused(refusal)) => call.refuse(refusal),
             Some(FetchResult::Failed(shared)) => {
-                // The leader's attempts count as this call's, so its caller does not retry.
+                // The leader's attempts count as this call's, so its caller does not retry. None
+                // of them ran for this call, so it has had no effect.
                 (call.history.attempts, call.history.never_ran) =
                     (shared.attempts, shared.attempts);
                 let mut outcome =
@@ -219,7 +221,7 @@ impl Read {
         if !is_allowed {
             return None;
         }
-        let how = HowServed::InPlaceOf(reason, now.since(stale.expires(options)).as_secs() + 1);
+        let how = HowServed::Stale(reason, now.since(stale.expires(options)).as_secs() + 1);
         let outcome = reply::replay(stale, how, self.requester.is_conditional, call)?;
         // The guards belong to the failed response, which is dropped.
         call.guards = None;

@@ -42,16 +42,16 @@ pub struct Recording {
 #[derive(Default)]
 struct Shared {
     buffer: Vec<u8>,
-    /// Whether the buffer has the last bytes, which the caller gets only with `ending`.
-    is_ending: bool,
+    /// Whether the buffer has the last bytes, which the caller gets only with `remainder`.
+    has_last_bytes: bool,
     /// This replaces `buffer` when the recording ends.
-    ending: Option<Ending>,
-    has_ended: bool,
+    remainder: Option<Remainder>,
+    is_finished: bool,
     reader: Option<Waker>,
 }
 
 /// What is left for the caller, in this order.
-struct Ending {
+struct Remainder {
     recorded: Bytes,
     next: Option<Item>,
     rest: Option<BoxBody>,
@@ -87,7 +87,7 @@ impl Recording {
             shared: Arc::clone(&shared),
             length: source.size_hint().exact(),
             position: 0,
-            ending: None,
+            remainder: None,
             _alive: presence,
         };
         let mut task = Box::pin(self.run(source, shared, caller));
@@ -116,7 +116,7 @@ impl Recording {
         }
         let recorded =
             Bytes::from_owner(Counted { bytes: bytes.clone(), _reservation: reservation });
-        let mut ending = Ending { recorded, next: None, rest };
+        let mut remainder = Remainder { recorded, next: None, rest };
         let Self { fetch, mut entry, .. } = self;
         match stop {
             Stop::Complete => {
@@ -126,22 +126,22 @@ impl Recording {
                 fetch.succeed(Arc::new(entry));
             }
             Stop::Broke(error) => {
-                (ending.next, ending.rest) = (Some(Err(error)), None);
+                (remainder.next, remainder.rest) = (Some(Err(error)), None);
                 fetch.end(&FetchResult::failed());
             }
             Stop::Uncacheable(frame) => {
-                ending.next = frame.map(Ok);
+                remainder.next = frame.map(Ok);
                 fetch.mark_uncacheable();
             }
             Stop::NoMemory(frame) => {
-                ending.next = frame.map(Ok);
+                remainder.next = frame.map(Ok);
                 fetch.end(&FetchResult::Unshareable);
             }
             Stop::TooSlow => {}
         }
         // Only now may the caller see the end, so that its next call finds the entry.
         let mut shared = shared.0.lock();
-        (shared.ending, shared.has_ended) = (Some(ending), true);
+        (shared.remainder, shared.is_finished) = (Some(remainder), true);
     }
 
     async fn record(
@@ -185,13 +185,13 @@ impl Recording {
             };
 
             {
-                let Shared { buffer, reader, is_ending, .. } = &mut *shared.lock();
+                let Shared { buffer, reader, has_last_bytes, .. } = &mut *shared.lock();
                 let needed = (buffer.len() + data.len()) as u64;
                 let is_last = source.is_end_stream() || Some(needed) == self.length;
-                let is_whole = self
+                let fits_length = self
                     .length
                     .is_none_or(|length| if is_last { needed == length } else { needed < length });
-                if needed > most || !is_whole {
+                if needed > most || !fits_length {
                     return Stop::Uncacheable((!data.is_empty()).then(|| Frame::data(data)));
                 }
                 if needed > buffer.capacity() as u64 {
@@ -203,7 +203,7 @@ impl Recording {
                 }
                 buffer.extend_from_slice(&data);
                 if is_last {
-                    *is_ending = true;
+                    *has_last_bytes = true;
                     return Stop::Complete;
                 }
                 reader.take().into_iter().for_each(Waker::wake);
@@ -219,10 +219,10 @@ struct WakeOnDrop(Arc<Mutex<Shared>>);
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         let mut shared = self.0.lock();
-        if !shared.has_ended {
+        if !shared.is_finished {
             let next = Some(Err("the task that was reading this body has ended".into()));
             let recorded = std::mem::take(&mut shared.buffer).into();
-            shared.ending = Some(Ending { recorded, next, rest: None });
+            shared.remainder = Some(Remainder { recorded, next, rest: None });
         }
         let reader = shared.reader.take();
         drop(shared);
@@ -236,7 +236,7 @@ struct Reader {
     length: Option<u64>,
     /// How many bytes the caller has read.
     position: usize,
-    ending: Option<Ending>,
+    remainder: Option<Remainder>,
     _alive: oneshot::Receiver<()>,
 }
 
@@ -261,26 +261,27 @@ impl Body for Reader {
 
 impl Reader {
     fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let ending = match &mut self.ending {
-            Some(ending) => ending,
+        let remainder = match &mut self.remainder {
+            Some(remainder) => remainder,
             None => {
                 let mut shared = self.shared.lock();
-                let Some(mut ending) = shared.ending.take() else {
+                let Some(mut remainder) = shared.remainder.take() else {
                     let unread = shared.buffer.get(self.position..).unwrap_or_default();
-                    if !unread.is_empty() && !shared.is_ending {
+                    if !unread.is_empty() && !shared.has_last_bytes {
                         return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(unread)))));
                     }
                     shared.reader = Some(cx.waker().clone());
                     return Poll::Pending;
                 };
-                ending.recorded = ending.recorded.slice(self.position.min(ending.recorded.len())..);
-                self.ending.insert(ending)
+                remainder.recorded =
+                    remainder.recorded.slice(self.position.min(remainder.recorded.len())..);
+                self.remainder.insert(remainder)
             }
         };
-        if !ending.recorded.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut ending.recorded)))));
+        if !remainder.recorded.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut remainder.recorded)))));
         }
-        match (ending.next.take(), &mut ending.rest) {
+        match (remainder.next.take(), &mut remainder.rest) {
             (None, Some(rest)) => Pin::new(rest).poll_frame(cx),
             (next, _) => Poll::Ready(next),
         }

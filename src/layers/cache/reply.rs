@@ -11,15 +11,16 @@ use crate::errors::outcome::Outcome;
 #[derive(Clone, Copy)]
 pub enum HowServed {
     Hit,
-    /// The request was forwarded because the key had no entry (`Miss`) or a stale one (`Stale`).
+    /// The request was forwarded because the key had no entry.
     Miss,
-    Stale,
+    /// The request was forwarded because the entry was stale.
+    Refetched,
     /// The dependency has answered 304.
     Confirmed,
     /// The response comes from another call's fetch.
     Coalesced,
     /// A stale entry was served, so many seconds after it expired.
-    InPlaceOf(StaleReason, u64),
+    Stale(StaleReason, u64),
 }
 
 #[derive(Clone, Copy)]
@@ -35,10 +36,10 @@ impl HowServed {
         HeaderValue::from_static(match self {
             Self::Hit => "tower-policy; hit",
             Self::Miss => "tower-policy; fwd=miss",
-            Self::Stale => "tower-policy; fwd=stale",
+            Self::Refetched => "tower-policy; fwd=stale",
             Self::Confirmed => "tower-policy; fwd=stale; fwd-status=304",
             Self::Coalesced => "tower-policy; fwd=miss; collapsed",
-            Self::InPlaceOf(reason, seconds) => return stale_status(reason, seconds),
+            Self::Stale(reason, seconds) => return stale_status(reason, seconds),
         })
     }
 }
@@ -54,7 +55,7 @@ fn stale_status(reason: StaleReason, seconds: u64) -> HeaderValue {
         }
     };
     let member = format!("tower-policy; {way}; ttl=-{seconds}; detail={detail}");
-    member.try_into().unwrap_or_else(|_| HowServed::Stale.member())
+    member.try_into().unwrap_or_else(|_| HowServed::Refetched.member())
 }
 
 /// Serves the entry. Returns `None` if its value is of another type than the call's.
@@ -65,7 +66,7 @@ pub fn replay<Set: Stack>(
     call: &mut StepContext<'_, Set>,
 ) -> Option<Outcome> {
     let age = entry.age(call.now());
-    let stale = (entry.freshness.came_stale || matches!(how, HowServed::InPlaceOf(..)))
+    let stale = (entry.freshness.came_stale || matches!(how, HowServed::Stale(..)))
         .then_some(Stale { age });
     let kept = match &entry.content {
         Content::Value { value, .. } => Replayed::Value(value),

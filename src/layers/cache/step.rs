@@ -109,7 +109,8 @@ impl<Inner> CacheStep<Inner> {
             {
                 write.end(outcome, call);
             }
-            // A reload has brought a cache since this call began, and its URL was not kept.
+            // A write that began before a reload added the cache has no record of its URL, so it
+            // invalidates every entry.
             if polled.is_ready()
                 && let Some(index) = Index::find(&call.rules().resources.cache)
                 && call.protocol().is_write()

@@ -174,6 +174,7 @@ impl RateLimiter {
             call.own::<RateLimiter>().awaits_permit = polled.is_pending();
         }
         let refused = ready!(polled).err();
+        // A dry run goes on as admitted. A real refusal drops the admission below.
         (admission.stage, admission.waited) = (Stage::Admitted, call.now().since(admission.since));
         match refused {
             Some(_) if self.options.dry_run => {

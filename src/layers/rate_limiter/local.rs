@@ -57,7 +57,7 @@ impl RateLimiter {
         };
         if now < look_again && look_again <= latest && call.may_wait(cx) {
             ready!(call.poll_until(look_again));
-            // The timer has fired while the clock still reads less, so the call is polled again.
+            // The timer has fired, but `now` is before `look_again`. Another poll reads the clock anew.
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }

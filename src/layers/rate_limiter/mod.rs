@@ -139,7 +139,9 @@ impl Strategy for RateLimiter {
                 },
                 StepRole { takes_permit: per_attempt, follows_server: options.follow_server },
             ],
-            has_fast_path: !options.needs_a_ledger() && options.burst.is_none() && fleet.is_none(),
+            has_fast_path: !options.needs_more_than_a_count()
+                && options.burst.is_none()
+                && fleet.is_none(),
             reads_charge: !options.also.is_empty()
                 || !options.plans.is_empty()
                 || options.follow_server,

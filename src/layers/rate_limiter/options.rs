@@ -93,8 +93,9 @@ choices! {
 }
 
 impl RateLimiterOptions {
-    /// Whether it is more than one count of calls, which is all that a store's permits can keep.
-    pub(crate) fn needs_a_ledger(&self) -> bool {
+    /// Whether it needs more than one count of calls. That rules out the lock-free path, and has a
+    /// store keep a ledger in place of simple permits.
+    pub(crate) fn needs_more_than_a_count(&self) -> bool {
         !self.also.is_empty()
             || !self.plans.is_empty()
             || self.headers.is_some()

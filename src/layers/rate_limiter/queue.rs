@@ -27,8 +27,8 @@ pub struct Queue {
     served: BTreeMap<WaiterId, Receipt>,
     issued: WaiterId,
     cost: u64,
-    /// The earliest time that the permit of the first in line may be dated: when it fits, as last
-    /// worked out, or else when the call ahead was admitted or left.
+    /// The first waiter's permit is not recorded as taken before this. It is that waiter's expected
+    /// turn or, until that is computed, when the call ahead was admitted or left.
     due: Moment,
     /// `Quota::with` wakes these after it has released the ledger's lock.
     pub woken: Vec<Waker>,
@@ -117,8 +117,9 @@ impl Ledger {
             let (&id, first) = queue.waiting.first_key_value()?;
             let (limits, cost, due) =
                 (first.limits.clone(), first.cost, queue.due.max(first.since).min(now));
-            let fit =
-                self.fit(&limits, Demand::one(cost), if due + LATENESS < now { now } else { due });
+            // Counting from when it was due keeps a late timer from delaying all later turns.
+            let from = if due + LATENESS < now { now } else { due };
+            let fit = self.fit(&limits, Demand::one(cost), from);
             if fit.at > now {
                 let queue = &mut self.extras().queue;
                 if std::mem::replace(&mut queue.due, fit.at) != fit.at || has_moved {

@@ -117,7 +117,7 @@ impl RateLimiter {
             return self.refuse(admission, reply);
         }
         let (name, max_wait) = (admission.name.clone().unwrap_or_default(), latest.since(now));
-        if self.options.needs_a_ledger() {
+        if self.options.needs_more_than_a_count() {
             let (limits, action) = (limits.clone(), Action::Take { cost, max_wait });
             let reply = fleet.update_ledger(name, StoreRequest { limits, action });
             return Ok(Stage::AwaitingStore(StoreCall::Ledger(reply)));
@@ -166,7 +166,7 @@ impl RateLimiter {
         let at = now + reply.wait;
         // The local ledger counts the permit too, in case the store becomes unreachable.
         let receipt = quota.with(|ledger| ledger.try_take(limits, cost, at, now));
-        if self.options.needs_a_ledger() {
+        if self.options.needs_more_than_a_count() {
             let booking = |(fleet, name)| Booking { fleet, name, at: reply.at };
             admission.booking = self.fleet.clone().zip(admission.name.clone()).map(booking);
         }

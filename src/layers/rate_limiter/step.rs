@@ -29,9 +29,9 @@ impl<Set: Has<RateLimiter>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
             && (role.takes_permit || role.follows_server)
             && !*is_admitted
         {
-            if (admission.is_some() || !limiter.try_admit(role, admission, call))
-                && let Err(refusal) = ready!(limiter.poll_admit(admission, call, cx))
-            {
+            // `try_admit` fills `admission` if it cannot admit the call at once.
+            let must_wait = admission.is_some() || !limiter.try_admit(role, admission, call);
+            if must_wait && let Err(refusal) = ready!(limiter.poll_admit(admission, call, cx)) {
                 return Poll::Ready(call.refuse(refusal));
             }
             *is_admitted = true;
