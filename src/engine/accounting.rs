@@ -51,10 +51,9 @@ impl<Set: Stack, Inner: Step<Set>> Step<Set> for AttemptAccounting<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { inner, watch, .. } = self;
-        let why = inner.cancel(call, why);
+        let why = self.inner.cancel(call, why);
         let end = if why.blames() { AttemptEnd::TimedOut } else { AttemptEnd::Cancelled };
-        watch.stop(&end, call);
+        self.watch.stop(&end, call);
         why
     }
 }

@@ -137,8 +137,16 @@ impl<Set: Stack> StepContext<'_, Set> {
     ) -> thread::Result<Cancel> {
         let attempts = self.history.attempts;
         let mut cancel = |why| catch_unwind(AssertUnwindSafe(|| steps.cancel(self, why)));
-        // After a panic the steps further out still hold their slots. Each attempt may panic once
-        // as it is dropped, and a neutral cancel asks no predicate.
-        cancel(why).inspect_err(|_| _ = (0..=attempts).any(|_| cancel(Cancel::Neutral).is_ok()))
+        let first = cancel(why);
+        if first.is_err() {
+            // After a panic the steps further out still hold their slots. Each attempt may panic once
+            // as it is dropped, and a neutral cancel asks no predicate.
+            for _ in 0..=attempts {
+                if cancel(Cancel::Neutral).is_ok() {
+                    break;
+                }
+            }
+        }
+        first
     }
 }

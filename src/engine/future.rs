@@ -12,13 +12,6 @@ use crate::errors::sealed::Sealed;
 use crate::errors::{self, PolicyError};
 use crate::telemetry::OperationId;
 
-/// How a call ended.
-pub struct Finish<T, E> {
-    pub result: Result<T, PolicyError<E>>,
-    /// Set if a fallback ran, or the caller's own is now due.
-    pub fallback: Option<FallbackDue>,
-}
-
 /// How a call would have ended without its fallback.
 #[derive(Clone, Copy)]
 pub struct FallbackDue(Ended);
@@ -61,9 +54,9 @@ impl<Set: Stack, Inv: Invoker> CallFuture<Set, Inv> {
         Self { call: Call::new(plan, operation), typed: Typed::new(invoker, protocol) }
     }
 
-    #[inline]
-    pub fn result(self) -> ResultFuture<Set, Inv> {
-        ResultFuture { run: self }
+    /// Says, once the call has ended, that a fallback ran or that the caller's own is now due.
+    pub fn fallback_due(&self) -> Option<FallbackDue> {
+        self.call.history().replaced.map(FallbackDue)
     }
 
     /// Polls the call. `give_up` turns an error into what the caller gets. Taking it here saves
@@ -91,27 +84,10 @@ fn open<E: 'static>(error: PolicyError<Sealed>) -> PolicyError<E> {
 }
 
 impl<Set: Stack, Inv: Invoker> Future for CallFuture<Set, Inv> {
-    type Output = Finish<OutputOf<Inv>, Inv::Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = ready!(self.as_mut().poll_or(cx, |error, _| Err(error)));
-        Poll::Ready(Finish { result, fallback: self.call.history().replaced.map(FallbackDue) })
-    }
-}
-
-pin_project! {
-    /// A [`CallFuture`] that ends in its result alone. An `async` block would hold it twice.
-    pub struct ResultFuture<Set: Stack, Inv: Invoker> {
-        #[pin]
-        run: CallFuture<Set, Inv>,
-    }
-}
-
-impl<Set: Stack, Inv: Invoker> Future for ResultFuture<Set, Inv> {
     type Output = Result<OutputOf<Inv>, PolicyError<Inv::Error>>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().run.poll_or(cx, |error, _| Err(error))
+        self.poll_or(cx, |error, _| Err(error))
     }
 }

@@ -46,8 +46,7 @@ impl<Set: Stack, Inner: Step<Set>> Step<Set> for InheritedStep<Inner> {
 
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
-        let Self { early, inner, .. } = self;
-        *early = None;
-        inner.cancel(call, why)
+        self.early = None;
+        self.inner.cancel(call, why)
     }
 }

@@ -82,14 +82,17 @@ impl<T: Send + Sync + 'static> Entry<T> {
 }
 
 /// Decides when a key's state may be dropped, and what a new key starts with.
-pub trait Eviction<T> {
+pub trait Eviction<T: Default> {
     fn max_keys(&self) -> u32;
 
     /// Whether nothing would be lost if this state were dropped.
     fn is_idle(&self, state: &T) -> bool;
 
     /// The first state of a key that may have used `overflow` so far, or `None` to stay there.
-    fn move_in(&self, overflow: &T) -> Option<T>;
+    /// By default it starts afresh, since other keys have made most of that state.
+    fn move_in(&self, _overflow: &T) -> Option<T> {
+        Some(T::default())
+    }
 }
 
 #[derive(Default)]
@@ -198,7 +201,7 @@ impl<T: Default> Keyed<T> {
     }
 }
 
-impl<T> Table<T> {
+impl<T: Default> Table<T> {
     fn make_room(&mut self, max_keys: usize, terms: &impl Eviction<T>) -> bool {
         for _ in 0..SWEEP.min(self.entries.len()) {
             if self.pinned + self.entries.len() < max_keys {
@@ -232,10 +235,6 @@ mod tests {
 
         fn is_idle(&self, live: &AtomicBool) -> bool {
             !live.load(Relaxed)
-        }
-
-        fn move_in(&self, _: &AtomicBool) -> Option<AtomicBool> {
-            Some(AtomicBool::default())
         }
     }
 

@@ -45,7 +45,7 @@ pub use context::{CallState, DeferredFault, StepContext};
 pub use deadline::{Cancel, Deadline};
 pub use drain::Drain;
 pub use facts::{Attempts, Facts};
-pub use future::{CallFuture, Finish};
+pub use future::{CallFuture, FallbackDue};
 pub use guards::{BodyEnd, Expiry, Guards, GuardsBody, Hold, Note, StallLimit};
 pub use history::History;
 pub use inherited::InheritedStep;

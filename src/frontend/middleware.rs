@@ -55,7 +55,7 @@ impl Middleware for PolicyLayer {
         let (first, latest) = (extensions.clone(), Mutex::new(extensions));
         let rest = Rest { next, first, latest: &latest };
         let run = service::run(self.policy(), choice, request, facts, rest);
-        run.result().await.map_err(|error| match error {
+        run.await.map_err(|error| match error {
             PolicyError::Inner(error) => error,
             give_up => Error::middleware(give_up.map_inner(into_boxed)),
         })

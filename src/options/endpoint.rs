@@ -36,7 +36,7 @@ impl EndpointUrl {
     }
 
     pub(crate) fn is_http(&self) -> bool {
-        usual_port(&self.scheme).is_some()
+        usual_port(self.scheme.as_str()).is_some()
     }
 
     /// An IPv6 address comes without its brackets.
@@ -45,7 +45,7 @@ impl EndpointUrl {
     }
 
     pub(crate) fn port(&self) -> Option<u16> {
-        self.authority.port_u16().or(usual_port(&self.scheme))
+        self.authority.port_u16().or(usual_port(self.scheme.as_str()))
     }
 
     /// Whether there is something to look up.
@@ -54,8 +54,8 @@ impl EndpointUrl {
     }
 }
 
-fn usual_port(scheme: &Scheme) -> Option<u16> {
-    match scheme.as_str() {
+pub fn usual_port(scheme: &str) -> Option<u16> {
+    match scheme {
         "http" => Some(80),
         "https" => Some(443),
         _ => None,
@@ -90,9 +90,9 @@ impl FromStr for EndpointUrl {
         let path = uri.path().trim_end_matches('/');
         let has_more = !path.is_empty() || uri.query().is_some() || written.contains('#');
         let cure = "each request keeps its own path and query, so end the URL after the port";
-        refuse_if(has_more && usual_port(&scheme).is_some(), cure)?;
+        refuse_if(has_more && usual_port(scheme.as_str()).is_some(), cure)?;
 
-        let port = port.filter(|port| Some(*port) != usual_port(&scheme));
+        let port = port.filter(|port| Some(*port) != usual_port(scheme.as_str()));
         let port = port.map(|port| format!(":{port}")).unwrap_or_default();
         let authority = format!("{}{port}", whole.host().to_ascii_lowercase());
         let name = format!("{scheme}://{authority}{path}");

@@ -19,7 +19,7 @@ pub(crate) use charge::name_hash;
 pub use charge::{Charge, Cost, Plan};
 pub use counts::Counts;
 pub(crate) use duration::DurationText;
-pub use endpoint::{Endpoint, EndpointName, EndpointUrl};
+pub use endpoint::{Endpoint, EndpointName, EndpointUrl, usual_port};
 pub use http::HttpOptions;
 pub(crate) use http::size;
 pub use network::Network;

@@ -2,18 +2,13 @@
 
 use std::hash::Hasher;
 use std::marker::PhantomData;
-use std::ops::Range;
-
-use http::HeaderMap;
 
 use crate::engine::caching::{Cacheable, Caching};
 use crate::engine::rules::Rules;
-use crate::engine::{AnyProtocol, Attempt, Facts, Guards, Protocol, Unidentified};
-use crate::errors::verdict::{Marks, Verdict};
+use crate::engine::{AnyProtocol, Attempt, Facts, Unidentified};
+use crate::errors::verdict::Marks;
 use crate::options::{Charge, Per};
-use crate::protocol::http::as_response;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay};
-use crate::util::time::Moment;
 
 pub struct Opaque<T, Request = ()> {
     request: Option<Request>,
@@ -30,39 +25,14 @@ impl<T> Opaque<T> {
     }
 }
 
-impl<T: 'static, Request: 'static> Protocol for Opaque<T, Request> {
+/// With reqwest, its module has this impl, since a value may then be a response.
+#[cfg(not(feature = "reqwest"))]
+impl<T: 'static, Request: 'static> crate::engine::Protocol for Opaque<T, Request> {
     type Reply = T;
     type Output = T;
-    #[inline]
+
     fn accept(reply: T) -> T {
         reply
-    }
-
-    #[inline]
-    fn classify(&self, reply: &T, _: u32, rules: &Rules) -> Option<Verdict> {
-        as_response::classify(reply, rules)
-    }
-
-    fn note_attempts(output: &mut T, count: u32) {
-        as_response::note_attempts(output, count);
-    }
-
-    fn headers<'o>(&self, output: &'o T) -> Option<&'o HeaderMap> {
-        as_response::headers(output)
-    }
-
-    #[inline]
-    fn streams(&self, output: &T) -> bool {
-        as_response::streams(output)
-    }
-
-    #[inline]
-    fn content_length(&self, output: &T) -> Option<u64> {
-        as_response::content_length(output)
-    }
-
-    fn attach(&self, output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
-        as_response::attach(output, guards, ran);
     }
 }
 

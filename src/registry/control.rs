@@ -110,7 +110,12 @@ impl Registry {
         plan.strategy().and_then(Breaker::fleet).is_some_and(|fleet| fleet.has_unsent_orders())
     }
 
-    fn order_endpoint(&self, policy: &str, name: &str, order: Order) -> Result<(), ControlError> {
+    pub(crate) fn order_endpoint(
+        &self,
+        policy: &str,
+        name: &str,
+        order: Order,
+    ) -> Result<(), ControlError> {
         let plan = self.known_plan(policy)?;
         let is_known = plan.strategy::<Endpoints>().is_some_and(|all| all.order(name, order));
         if is_known { Ok(()) } else { Err(ControlError::UnknownEndpoint) }
@@ -124,7 +129,12 @@ impl Registry {
         is_known.then(|| self.cell(policy).plan()).ok_or(ControlError::UnknownPolicy)
     }
 
-    fn order(&self, policy: &str, circuit: Option<&str>, order: Order) -> Result<(), ControlError> {
+    pub(crate) fn order(
+        &self,
+        policy: &str,
+        circuit: Option<&str>,
+        order: Order,
+    ) -> Result<(), ControlError> {
         // A reload in between would drop a breaker that is off and isolates nothing yet.
         let _changing = self.0.changing.lock();
         let mut plan = self.known_plan(policy)?;

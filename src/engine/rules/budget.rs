@@ -92,10 +92,6 @@ impl Eviction<Mutex<Account>> for AsOf {
     fn is_idle(&self, account: &Mutex<Account>) -> bool {
         account.lock().last_earned + RECENT < self.0
     }
-
-    fn move_in(&self, _: &Mutex<Account>) -> Option<Mutex<Account>> {
-        Some(Mutex::default())
-    }
 }
 
 /// Time alone does not refill the reserve, or a long outage would be retried beyond the ratio.

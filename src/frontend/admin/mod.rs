@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
+use crate::layers::circuit::Order;
 use crate::registry::status::Snapshot;
 use crate::registry::{ControlError, Registry};
 
@@ -146,18 +147,10 @@ async fn status(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Command {
-    action: Action,
+    action: Order,
     policy: String,
     circuit: Option<String>,
     endpoint: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Isolate,
-    Close,
-    Reset,
 }
 
 async fn command(
@@ -169,17 +162,13 @@ async fn command(
     let Json(Command { action, policy, circuit, endpoint }) =
         command.map_err(|rejection| Problem(rejection.status(), rejection.body_text()))?;
     let registry = &admin.registry;
-    let done = match (&action, circuit.as_deref(), endpoint.as_deref()) {
-        (_, Some(_), Some(_)) => {
+    let done = match (circuit.as_deref(), endpoint.as_deref()) {
+        (Some(_), Some(_)) => {
             let cure = "name a circuit or an endpoint, and not both";
             return Err(Problem(StatusCode::UNPROCESSABLE_ENTITY, cure.into()));
         }
-        (Action::Isolate, circuit, None) => registry.isolate_circuit(&policy, circuit),
-        (Action::Close, circuit, None) => registry.close_circuit(&policy, circuit),
-        (Action::Reset, circuit, None) => registry.reset_circuit(&policy, circuit),
-        (Action::Isolate, None, Some(endpoint)) => registry.isolate_endpoint(&policy, endpoint),
-        (Action::Close, None, Some(endpoint)) => registry.close_endpoint(&policy, endpoint),
-        (Action::Reset, None, Some(endpoint)) => registry.reset_endpoint(&policy, endpoint),
+        (circuit, None) => registry.order(&policy, circuit, action),
+        (None, Some(endpoint)) => registry.order_endpoint(&policy, endpoint, action),
     };
     done.map_err(|error| match error {
         ControlError::PolicyIsolated => Problem(StatusCode::CONFLICT, error.to_string()),

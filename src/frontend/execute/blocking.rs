@@ -2,12 +2,14 @@
 
 use std::future::{Ready, ready};
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 
-use crate::engine::{Attempt, Attempts, Background, Facts, Finish, Invoker, Launch, Protocol};
+use crate::engine::{Attempt, Attempts, Background, Facts, FallbackDue, Invoker, Launch, Protocol};
 use crate::errors::sealed::ThisThread;
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::protocol::opaque::Opaque;
+use crate::protocol::service::Source;
 use crate::registry::Policy;
 use crate::util::time::ThreadClock;
 
@@ -36,7 +38,7 @@ impl Policy {
         &self,
         call: impl FnMut(Attempt) -> Result<T, E>,
     ) -> Result<T, PolicyError<E>> {
-        self.block_here(call, false).result
+        self.block_here(call, Opaque::closure(self.marks()), false).0
     }
 
     /// Like [`execute_blocking`](Self::execute_blocking), with a fallback that the compiler
@@ -50,9 +52,9 @@ impl Policy {
         call: impl FnMut(Attempt) -> Result<T, E>,
         fallback: impl FnOnce(PolicyError<E>) -> Result<T, PolicyError<E>>,
     ) -> Result<T, PolicyError<E>> {
-        match self.block_here(call, true) {
-            Finish { result: Err(error), fallback: Some(due) } => due.report(fallback(error)),
-            finish => finish.result,
+        match self.block_here(call, Opaque::closure(self.marks()), true) {
+            (Err(error), Some(due)) => due.report(fallback(error)),
+            (result, _) => result,
         }
     }
 
@@ -68,38 +70,59 @@ impl Policy {
         &self,
         call: impl Fn(Attempt) -> Result<T, E> + Send + Sync + 'static,
     ) -> Result<T, PolicyError<E>> {
-        let clock = &ThreadClock::start();
-        clock
-            .block_on(self.run(OnThreads { call: Arc::new(call), open: E::as_error, clock }))
-            .result
+        let call = Arc::new(call);
+        let launch = |attempt: Attempt, background: Option<Background>| {
+            let (shared, copy) = (call.clone(), attempt.clone());
+            match background.and_then(|background| background.spawn_thread(move || shared(copy))) {
+                Some(detached) => Launch::Away(detached),
+                None => Launch::Here(ready(call(attempt))),
+            }
+        };
+        self.block(launch, Opaque::closure(self.marks()), RunsOn::OwnThread).0
     }
 
-    fn block_here<T: 'static, E: AsError<M>, M>(
+    pub(super) fn block_here<P: Protocol, E: AsError<M>, M>(
         &self,
-        call: impl FnMut(Attempt) -> Result<T, E>,
+        mut call: impl FnMut(Attempt) -> Result<P::Reply, E>,
+        protocol: P,
         has_fallback: bool,
-    ) -> Finish<T, E> {
+    ) -> Ended<P::Output, E> {
+        let launch = move |attempt, _| Launch::Here(ready(call(attempt)));
+        self.block(launch, protocol, RunsOn::Caller { has_fallback })
+    }
+
+    fn block<P: Protocol, E: AsError<M>, M>(
+        &self,
+        launch: impl FnMut(Attempt, Option<Background>) -> Launch<Ready<Result<P::Reply, E>>>,
+        protocol: P,
+        runs_on: RunsOn,
+    ) -> Ended<P::Output, E> {
         let clock = &ThreadClock::start();
-        clock.block_on(self.run(Here {
-            call,
-            open: E::as_error,
-            clock,
-            has_fallback,
-            protocol: PhantomData,
-        }))
+        let invoker = Blocking { launch, open: E::as_error, clock, runs_on, protocol: PhantomData };
+        let mut run = pin!(self.run_as(invoker, protocol));
+        (clock.block_on(run.as_mut()), run.fallback_due())
     }
 }
 
-pub(super) struct Here<'a, F, P, E> {
-    pub call: F,
-    pub open: ErrorOpener<E>,
-    pub clock: &'a ThreadClock,
-    pub has_fallback: bool,
-    pub protocol: PhantomData<P>,
+type Ended<T, E> = (Result<T, PolicyError<E>>, Option<FallbackDue>);
+
+/// Where the attempts run.
+enum RunsOn {
+    Caller { has_fallback: bool },
+    OwnThread,
 }
 
-impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
-    for Here<'_, F, P, E>
+struct Blocking<'a, F, P, E> {
+    launch: F,
+    open: ErrorOpener<E>,
+    clock: &'a ThreadClock,
+    runs_on: RunsOn,
+    protocol: PhantomData<P>,
+}
+
+impl<F, P: Protocol, E: 'static> Invoker for Blocking<'_, F, P, E>
+where
+    F: FnMut(Attempt, Option<Background>) -> Launch<Ready<Result<P::Reply, E>>>,
 {
     type Protocol = P;
     type Error = E;
@@ -107,8 +130,13 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
     type Thread = ThisThread;
 
     fn describe(&self, facts: &mut Facts) {
-        (facts.blocks, facts.attempts) = (true, Attempts::InTurn);
-        facts.has_fallback = self.has_fallback;
+        match self.runs_on {
+            RunsOn::Caller { has_fallback } => {
+                (facts.blocks, facts.attempts) = (true, Attempts::InTurn);
+                facts.has_fallback = has_fallback;
+            }
+            RunsOn::OwnThread => facts.detaches = true,
+        }
     }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {
@@ -123,49 +151,8 @@ impl<F: FnMut(Attempt) -> Result<P::Reply, E>, P: Protocol, E: 'static> Invoker
         &mut self,
         _: &mut P,
         attempt: Attempt,
-        _: Option<Background>,
-    ) -> Launch<Self::Future> {
-        Launch::Here(ready((self.call)(attempt)))
-    }
-}
-
-struct OnThreads<'a, F, E> {
-    call: Arc<F>,
-    open: ErrorOpener<E>,
-    clock: &'a ThreadClock,
-}
-
-impl<F, T: Send + 'static, E: Send + 'static> Invoker for OnThreads<'_, F, E>
-where
-    F: Fn(Attempt) -> Result<T, E> + Send + Sync + 'static,
-{
-    type Protocol = Opaque<T>;
-    type Error = E;
-    type Future = Ready<Result<T, E>>;
-    type Thread = ThisThread;
-
-    fn describe(&self, facts: &mut Facts) {
-        facts.detaches = true;
-    }
-
-    fn error_opener(&self) -> Option<ErrorOpener<E>> {
-        Some(self.open)
-    }
-
-    fn clock(&self) -> Option<&ThreadClock> {
-        Some(self.clock)
-    }
-
-    fn launch(
-        &mut self,
-        _: &mut Opaque<T>,
-        attempt: Attempt,
         background: Option<Background>,
     ) -> Launch<Self::Future> {
-        let (call, copy) = (self.call.clone(), attempt.clone());
-        match background.and_then(|background| background.spawn_thread(move || call(copy))) {
-            Some(detached) => Launch::Away(detached),
-            None => Launch::Here(ready((self.call)(attempt))),
-        }
+        (self.launch)(attempt, background)
     }
 }

@@ -1,10 +1,8 @@
 //! Any call, cached under a key of the user's.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::blocking::Here;
 use super::closure::{Borrowing, Owned};
 use crate::engine::Attempt;
 use crate::errors::{AsError, PolicyError};
@@ -12,7 +10,6 @@ use crate::layers::cache::Cache;
 use crate::protocol::keyed_call::{Cached, KeyedCall, known_heap_size};
 use crate::protocol::service::Source;
 use crate::registry::Policy;
-use crate::util::time::ThreadClock;
 
 impl Policy {
     /// Has the policy's `cache` answer a call by this key. The key must hold all that the value
@@ -83,7 +80,7 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
         Fut: Future<Output = Result<T, E>> + Send,
         E: AsError<M> + Send,
     {
-        self.policy.run_as(Borrowing::new(call, false), self.protocol()).result()
+        self.policy.run_as(Borrowing::new(call, false), self.protocol())
     }
 
     /// As [`Policy::execute_owned`]. The fetch runs on a task of its own and outlives its caller.
@@ -100,7 +97,7 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
         Fut: Future<Output = Result<T, E>> + Send + 'static,
         E: AsError<M> + Send,
     {
-        self.policy.run_as(Owned::new(call), self.protocol()).result()
+        self.policy.run_as(Owned::new(call), self.protocol())
     }
 
     /// As [`Policy::execute_blocking`].
@@ -112,10 +109,7 @@ impl<T: Clone + Send + Sync + 'static> CachedCall<'_, T> {
         self,
         call: impl FnMut(Attempt) -> Result<T, E>,
     ) -> Result<Cached<T>, PolicyError<E>> {
-        let clock = &ThreadClock::start();
-        let invoker =
-            Here { call, open: E::as_error, clock, has_fallback: false, protocol: PhantomData };
-        clock.block_on(self.policy.run_as(invoker, self.protocol())).result
+        self.policy.block_here(call, self.protocol(), false).0
     }
 
     fn protocol(self) -> KeyedCall<T> {

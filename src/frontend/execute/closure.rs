@@ -48,12 +48,7 @@ where
     }
 
     #[inline]
-    fn launch(
-        &mut self,
-        _: &mut P,
-        attempt: Attempt,
-        _: Option<Background>,
-    ) -> Launch<Self::Future> {
+    fn launch(&mut self, _: &mut P, attempt: Attempt, _: Option<Background>) -> Launch<Fut> {
         Launch::Here((self.call)(attempt))
     }
 }
@@ -99,7 +94,7 @@ where
         _: &mut P,
         attempt: Attempt,
         background: Option<Background>,
-    ) -> Launch<Self::Future> {
+    ) -> Launch<Fut> {
         let call = self.call.clone();
         let start = move || call.lock()(attempt);
         match background {

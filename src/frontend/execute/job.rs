@@ -77,13 +77,11 @@ impl Policy {
             let job =
                 Job { call: Some(call), open: E::as_error, number: attempts, review: &mut review };
             let protocol = Opaque::closure(policy.marks());
-            let error = match CallFuture::new(plan, operation.unwrap_or_default(), job, protocol)
-                .result()
-                .await
-            {
-                Ok(value) => return JobOutcome::Done(value),
-                Err(error) => error,
-            };
+            let error =
+                match CallFuture::new(plan, operation.unwrap_or_default(), job, protocol).await {
+                    Ok(value) => return JobOutcome::Done(value),
+                    Err(error) => error,
+                };
             match (review, retry.filter(|retry| attempts < retry.max_retries)) {
                 (Some(Review::Worthwhile { not_before }), Some(retry)) => {
                     let after = retry.backoff(attempts, fastrand::f64()).max(not_before);
@@ -137,7 +135,7 @@ where
         _: &mut Opaque<T>,
         attempt: Attempt,
         _: Option<Background>,
-    ) -> Launch<Self::Future> {
+    ) -> Launch<Fut> {
         let call = self.call.take().unwrap_or_else(|| unreachable!("a job has one attempt"));
         Launch::Here(call(Attempt { number: self.number, ..attempt }))
     }

@@ -56,7 +56,7 @@ impl Policy {
         T: Send + 'static,
         E: AsError<M> + Send,
     {
-        self.run(Borrowing::new(call, false)).result()
+        self.run(Borrowing::new(call, false))
     }
 
     /// Like [`execute`](Self::execute), with a fallback that the compiler checks and that may
@@ -93,8 +93,12 @@ impl Policy {
     {
         let run = self.run(Borrowing::new(call, true));
         async {
-            let finish = run.await;
-            match (finish.result, finish.fallback) {
+            // The call is dropped before its fallback runs.
+            let ended = {
+                let mut run = std::pin::pin!(run);
+                (run.as_mut().await, run.fallback_due())
+            };
+            match ended {
                 (Err(error), Some(due)) => due.report(fallback(error).await),
                 (result, _) => result,
             }
@@ -117,11 +121,11 @@ impl Policy {
         T: Send + 'static,
         E: AsError<M> + Send,
     {
-        self.run(Owned::new(call)).result()
+        self.run(Owned::new(call))
     }
 
     #[inline]
-    pub(crate) fn run<T, Inv: Invoker<Protocol = Opaque<T>>>(
+    fn run<T, Inv: Invoker<Protocol = Opaque<T>>>(
         &self,
         invoker: Inv,
     ) -> CallFuture<Strategies, Inv> {

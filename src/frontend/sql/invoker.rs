@@ -63,12 +63,7 @@ where
         self.progress.state().queued_for
     }
 
-    fn launch(
-        &mut self,
-        _: &mut Opaque<T>,
-        _: Attempt,
-        _: Option<Background>,
-    ) -> Launch<Self::Future> {
+    fn launch(&mut self, _: &mut Opaque<T>, _: Attempt, _: Option<Background>) -> Launch<Fut> {
         self.progress.update(|state| *state = State::default());
         Launch::Here((self.attempt)())
     }

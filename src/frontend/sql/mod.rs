@@ -93,7 +93,7 @@ impl Policy {
             let invoker = TransactionInvoker { attempt, progress, is_joined: D::JOINS };
             let marks = Marks { is_transaction: true, ..policy.marks() };
             let protocol = Opaque::closure(marks);
-            CallFuture::new(plan, operation.unwrap_or_default(), invoker, protocol).result().await
+            CallFuture::new(plan, operation.unwrap_or_default(), invoker, protocol).await
         }
     }
 

@@ -53,10 +53,12 @@ impl Detached {
         let Some(mut fork) = call.request.fork(priority) else { return Err(fetch) };
         let plan = PlanGuard::from_inner(call.shared_plan.clone());
         let mut state = CallState::new(plan, call.operation.clone());
-        let facts = fork.lend().facts();
-        state.lend(&mut *fork.lend(), &facts).start_clock();
+        let mut request = fork.lend();
+        let facts = request.facts();
+        state.lend(&mut *request, &facts).start_clock();
+        drop(request);
         let (caller, returned) = oneshot::channel();
-        let task = Task {
+        let mut task = Task {
             steps: Inner::default(),
             state,
             fork,
@@ -67,7 +69,7 @@ impl Detached {
         };
         let nesting =
             Nesting::shared(priority, call.history.writes.get_or_insert_default().clone());
-        let mut task = Box::new(task);
+
         runtime
             .spawn(nesting.scope(std::future::poll_fn(move |cx| task.poll(cx))).in_current_span());
         Ok(Self(returned))

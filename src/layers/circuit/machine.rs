@@ -28,7 +28,8 @@ impl Ticket {
 }
 
 /// What an operator can have a circuit do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Order {
     Isolate,
     Close,

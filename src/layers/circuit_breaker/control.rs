@@ -7,7 +7,7 @@ use super::{Breaker, IdleCircuits};
 use crate::engine::keyed::{Entry, Key};
 use crate::engine::rules::Rules;
 use crate::layers::circuit::Order;
-use crate::options::Per;
+use crate::options::{Per, usual_port};
 use crate::store::{Change, Holder};
 use crate::telemetry::{CircuitState, OperationId};
 use crate::util::time::Moment;
@@ -152,11 +152,7 @@ fn is_named(name: &str, rules: &Rules) -> bool {
 fn host_name(url: &str) -> Option<String> {
     let uri: http::Uri = url.trim().parse().ok()?;
     let (scheme, host) = (uri.scheme_str()?.to_ascii_lowercase(), uri.host()?.to_ascii_lowercase());
-    let usual = match scheme.as_str() {
-        "http" => 80,
-        "https" => 443,
-        _ => return None,
-    };
+    let usual = usual_port(&scheme)?;
     let is_bare = uri.path() == "/" && uri.query().is_none();
     is_bare.then(|| format!("{scheme}://{host}:{}", uri.port_u16().unwrap_or(usual)))
 }

@@ -127,8 +127,4 @@ impl Eviction<Circuit> for IdleCircuits<'_> {
     fn is_idle(&self, circuit: &Circuit) -> bool {
         circuit.read(|machine| machine.is_idle(self.1))
     }
-
-    fn move_in(&self, _: &Circuit) -> Option<Circuit> {
-        Some(Circuit::default())
-    }
 }

@@ -181,9 +181,4 @@ impl Eviction<Quota> for QuotaEviction<'_> {
     fn is_idle(&self, quota: &Quota) -> bool {
         quota.with(|ledger| ledger.is_idle(&self.0.plans.base, self.1))
     }
-
-    /// A key that leaves an overflow entry starts afresh, since other keys spent most of that.
-    fn move_in(&self, _: &Quota) -> Option<Quota> {
-        Some(Quota::default())
-    }
 }

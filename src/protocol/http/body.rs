@@ -51,7 +51,7 @@ impl<B> ResponseBody<B> {
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> ResponseBody<B> {
     #[inline(always)]
     pub(super) fn observe_with(&mut self, observer: BodyObserver) {
-        if let Some(expiry) = self.observer.insert(observer).take_expiry() {
+        if let Some(expiry) = self.observer.insert(observer).guards.expiry.take() {
             self.end_at(expiry);
         }
     }

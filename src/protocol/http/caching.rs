@@ -23,28 +23,23 @@ pub struct CacheFacts {
     is_write: bool,
     has_body: bool,
     is_bare_client: bool,
-    has_endpoint: bool,
+    pub has_endpoint: bool,
     /// Whether the response may be kept for other callers.
     pub is_for_others: bool,
 }
 
 impl CacheFacts {
     #[inline]
-    pub fn of(request: &impl HttpRequest, layer: &LayerFacts) -> Self {
+    pub fn of(method: &http::Method, has_body: bool, layer: &LayerFacts) -> Self {
         Self {
             service: layer.service,
             is_known_client: layer.has_client_error || layer.marks.is_on_route == Some(false),
-            is_write: !request.method().is_safe(),
-            has_body: request.has_body(),
+            is_write: !method.is_safe(),
+            has_body,
             is_bare_client: layer.is_bare_client,
             has_endpoint: false,
             is_for_others: false,
         }
-    }
-
-    #[inline]
-    pub fn note_endpoint(&mut self) {
-        self.has_endpoint = true;
     }
 }
 

@@ -42,7 +42,7 @@ pub trait HttpRequest: Sized + Send + 'static {
     fn authority(head: &Self::Head) -> Option<(&str, &str)>;
     fn set_destination(head: &mut Self::Head, endpoint: &Endpoint);
     fn headers_mut(head: &mut Self::Head) -> &mut HeaderMap;
-    fn method(&self) -> &http::Method;
+
     fn has_body(&self) -> bool;
     fn url(head: &Self::Head) -> Url<'_>;
 
@@ -125,11 +125,6 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
 
     fn headers_mut(head: &mut Parts) -> &mut HeaderMap {
         &mut head.headers
-    }
-
-    #[inline]
-    fn method(&self) -> &http::Method {
-        self.method()
     }
 
     #[inline]

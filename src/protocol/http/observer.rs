@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::replay_buffer::{FailureFlag, Polled, ReplayBuffer};
 use super::stall::StallTimer;
 use crate::engine::classify;
-use crate::engine::{BodyEnd, Cancel, Expiry, Guards, nesting};
+use crate::engine::{BodyEnd, Cancel, Guards, nesting};
 use crate::errors::verdict::Health;
 use crate::errors::{self, BoxError, FaultView, grpc};
 use crate::util::time::{Moment, nanos};
@@ -17,7 +17,7 @@ use crate::util::time::{Moment, nanos};
 pub const STALL: Duration = Duration::from_secs(1);
 
 pub struct BodyObserver {
-    guards: Guards,
+    pub(super) guards: Guards,
     upload: Option<(FailureFlag, Weak<ReplayBuffer>)>,
     /// Whether a gRPC caller has set a deadline of its own.
     caller_has_deadline: bool,
@@ -50,11 +50,6 @@ impl BodyObserver {
             unread_for: 0,
             stall: StallTimer::new(),
         }
-    }
-
-    #[inline]
-    pub(super) fn take_expiry(&mut self) -> Option<Box<Expiry>> {
-        self.guards.expiry.take()
     }
 
     /// Observes one poll of the body. After a frame that `is_last`, a reader need not poll again.

@@ -1,6 +1,7 @@
 //! reqwest's request and response.
 
 use std::any::Any;
+use std::ops::Range;
 
 use http::{Extensions, HeaderMap, StatusCode};
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
@@ -11,8 +12,14 @@ use super::replay_buffer::Allowance;
 use super::view::{Destination, RequestView};
 use super::{HttpRequest, HttpResponse, ResponseBody};
 use crate::engine::caching::{BoxBody, Url};
-use crate::engine::rules::OwnResponse;
+use crate::engine::rules::{OwnResponse, Rules};
+use crate::engine::{Guards, Protocol, classify};
+use crate::errors::verdict::Verdict;
 use crate::options::Endpoint;
+use crate::protocol::AttemptCount;
+use crate::protocol::opaque::Opaque;
+use crate::telemetry::Side;
+use crate::util::time::Moment;
 
 impl HttpRequest for Request {
     /// A body in memory stays with the head, which reqwest can then copy as a whole.
@@ -77,10 +84,6 @@ impl HttpRequest for Request {
 
     fn headers_mut(head: &mut Self) -> &mut HeaderMap {
         head.headers_mut()
-    }
-
-    fn method(&self) -> &http::Method {
-        self.method()
     }
 
     fn has_body(&self) -> bool {
@@ -196,45 +199,49 @@ fn parts_of(url: &reqwest::Url) -> Url<'_> {
 }
 
 /// Treats a closure's value as a `reqwest::Response` if it is one, which is known at compile time.
-pub mod as_response {
-    use std::ops::Range;
-
-    use super::{Any, BodyObserver, HttpResponse, Response};
-    use crate::engine::Guards;
-    use crate::engine::rules::Rules;
-    use crate::errors::verdict::Verdict;
-    use crate::telemetry::Side;
-    use crate::util::time::Moment;
+impl<T: 'static, R: 'static> Protocol for Opaque<T, R> {
+    type Reply = T;
+    type Output = T;
 
     #[inline]
-    pub fn classify(reply: &dyn Any, rules: &Rules) -> Option<Verdict> {
-        let (status, headers, extensions) = reply.downcast_ref::<Response>()?.head();
-        crate::engine::classify::response(status, headers, extensions, Side::Client, rules)
+    fn accept(reply: T) -> T {
+        reply
     }
 
-    pub fn headers(output: &dyn Any) -> Option<&http::HeaderMap> {
-        output.downcast_ref().map(Response::headers)
+    #[inline]
+    fn classify(&self, reply: &T, _: u32, rules: &Rules) -> Option<Verdict> {
+        let (status, headers, extensions) = as_response(reply)?.head();
+        classify::response(status, headers, extensions, Side::Client, rules)
     }
 
-    pub fn note_attempts(output: &mut dyn Any, count: u32) {
-        if let Some(response) = output.downcast_mut::<Response>() {
-            response.extensions_mut().insert(crate::protocol::AttemptCount(count));
+    fn note_attempts(output: &mut T, count: u32) {
+        if let Some(response) = (output as &mut dyn Any).downcast_mut::<Response>() {
+            response.extensions_mut().insert(AttemptCount(count));
         }
     }
 
-    #[inline]
-    pub fn streams(output: &dyn Any) -> bool {
-        output.downcast_ref().is_some_and(Response::streams)
+    fn headers<'o>(&self, output: &'o T) -> Option<&'o HeaderMap> {
+        as_response(output).map(Response::headers)
     }
 
     #[inline]
-    pub fn content_length(output: &dyn Any) -> Option<u64> {
-        output.downcast_ref().and_then(<Response as HttpResponse>::content_length)
+    fn streams(&self, output: &T) -> bool {
+        as_response(output).is_some_and(Response::streams)
     }
 
-    pub fn attach<T: 'static>(output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
+    #[inline]
+    fn content_length(&self, output: &T) -> Option<u64> {
+        as_response(output).and_then(<Response as HttpResponse>::content_length)
+    }
+
+    fn attach(&self, output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
         if let Some(response) = (output as &mut dyn Any).downcast_mut() {
             Response::attach(response, BodyObserver::new(guards, ran, None, false));
         }
     }
+}
+
+#[inline]
+fn as_response(value: &dyn Any) -> Option<&Response> {
+    value.downcast_ref()
 }

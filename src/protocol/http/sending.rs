@@ -32,9 +32,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
     #[inline(always)]
     fn open(request: Req, rules: &Rules, facts: LayerFacts) -> Self {
         let has_long_body = request.body_length() > SOCKET_BUFFER;
-        let for_cache = super::caching::CacheFacts::of(&request, &facts);
+        let has_body = request.has_body();
         let (head, body) = request.split();
         let view = Req::view(&head);
+        let for_cache = super::caching::CacheFacts::of(view.method, has_body, &facts);
         let seems_route = || !facts.has_client_error && (facts.responds || view.route().is_some());
         let is_route = facts.marks.is_on_route.unwrap_or_else(seems_route);
         let side = if is_route { Side::Route } else { Side::Client };
@@ -113,7 +114,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         }
         if let Some(endpoint) = &attempt.endpoint {
             address::send_to::<Req>(endpoint, &mut head);
-            self.for_cache.note_endpoint();
+            self.for_cache.has_endpoint = true;
         }
         Req::join(head, body)
     }

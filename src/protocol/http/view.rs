@@ -9,6 +9,7 @@ use http::{Extensions, HeaderMap, Method, Version};
 
 use crate::engine::rules::Rules;
 use crate::errors::verdict::{Effect, Overlap, Repeat, WriteId};
+use crate::options::usual_port;
 use crate::protocol::Idempotent;
 use crate::telemetry::{OperationName, Side};
 
@@ -115,12 +116,8 @@ pub struct Destination<'a> {
 impl Destination<'_> {
     pub fn write(&self, name: &mut OperationName) {
         name.push(self.scheme).push("://").push(self.host).make_lowercase();
-        let usual = match self.scheme {
-            "http" => Some(80),
-            "https" => Some(443),
-            _ => None,
-        };
-        if let Some(port) = self.port.or(usual) {
+
+        if let Some(port) = self.port.or(usual_port(self.scheme)) {
             let _ = write!(name, ":{port}");
         }
     }

@@ -13,14 +13,7 @@ pin_project! {
     #[must_use = "a call does nothing until it is awaited"]
     pub struct ResponseFuture<Set: Stack, Inv: Invoker> {
         #[pin]
-        run: CallFuture<Set, Inv>,
-    }
-}
-
-impl<Set: Stack, Inv: Invoker> ResponseFuture<Set, Inv> {
-    #[inline]
-    pub(super) fn new(run: CallFuture<Set, Inv>) -> Self {
-        Self { run }
+        pub(super) run: CallFuture<Set, Inv>,
     }
 }
 

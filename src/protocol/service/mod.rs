@@ -180,7 +180,7 @@ where
         let choice =
             if Src::APPLIES_CHOICE { Calls::Replay::take_choice(&mut request) } else { None };
         let invoker = ServiceInvoker::new(self.inner.clone(), self.clients.as_ref());
-        ResponseFuture::new(run(&self.source, choice, request, facts, invoker))
+        ResponseFuture { run: run(&self.source, choice, request, facts, invoker) }
     }
 }
 

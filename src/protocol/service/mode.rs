@@ -112,7 +112,10 @@ pub trait Delivery<Proto: Protocol, E>: 'static {
 
     fn unwrap_nested(error: &E) -> Unwrapped<'_>
     where
-        E: 'static;
+        E: 'static,
+    {
+        errors::unwrap_nested(error)
+    }
 }
 
 impl<Proto: Protocol, E> Delivery<Proto, E> for Typed {
@@ -123,13 +126,6 @@ impl<Proto: Protocol, E> Delivery<Proto, E> for Typed {
         E: 'static,
     {
         Err(error)
-    }
-
-    fn unwrap_nested(error: &E) -> Unwrapped<'_>
-    where
-        E: 'static,
-    {
-        errors::unwrap_nested(error)
     }
 }
 
@@ -163,13 +159,6 @@ impl<Req: HttpRequest, Res: HttpResponse, E> Delivery<HttpCall<Req, Res>, E> for
         E: 'static,
     {
         Ok(request.answer(error.unwrap_nested().give_up.unwrap_or_else(|| error.give_up())))
-    }
-
-    fn unwrap_nested(error: &E) -> Unwrapped<'_>
-    where
-        E: 'static,
-    {
-        errors::unwrap_nested(error)
     }
 }
 
