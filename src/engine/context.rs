@@ -339,7 +339,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
 
     /// Whether it is unknown if a transaction was committed.
     pub fn is_in_doubt(&self) -> bool {
-        self.request.is_in_doubt() || self.history.has_commit_in_doubt()
+        self.request.transaction().is_in_doubt || self.history.has_commit_in_doubt()
     }
 
     /// Whether a fault would go to a fallback.

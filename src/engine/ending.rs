@@ -73,7 +73,7 @@ pub fn conclude<Set: Stack>(
         // If a nested COMMIT is in doubt, the caller gets the attempt's own result. Only a timeout
         // becomes `CommitUnknown`.
         Outcome::Failed(failure)
-            if call.request.is_in_doubt()
+            if call.request.transaction().is_in_doubt
                 || (call.is_in_doubt() && matches!(failure.fault, Fault::Timeout { .. })) =>
         {
             Err(PolicyError::CommitUnknown { origin, cause: failure.fault })

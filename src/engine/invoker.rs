@@ -7,9 +7,11 @@ use tokio::time::Instant;
 
 use super::caching::Fork;
 use super::nesting::{self, Inherited};
-use super::{Background, BackgroundAttempt, Deadline, Facts, OutputOf, Protocol, ReplyOf};
+use super::{
+    Background, BackgroundAttempt, Deadline, Facts, OutputOf, Protocol, ReplyOf, classify,
+};
 use crate::errors::sealed::Seal;
-use crate::errors::verdict::Verdict;
+use crate::errors::verdict::{Health, Verdict};
 use crate::errors::{self, BoxError, ErrorOpener, Unwrapped};
 use crate::options::Endpoint;
 use crate::util::time::{Moment, ThreadClock};
@@ -87,9 +89,9 @@ pub trait Invoker: Sized {
         None
     }
 
-    /// Whether a COMMIT has been sent and not answered.
-    fn is_in_doubt(&self) -> bool {
-        false
+    /// What the last attempt has seen, if the invoker [sends COMMIT itself](Facts::sees_commit).
+    fn transaction(&self) -> TransactionState {
+        TransactionState::default()
     }
 
     /// Learns whether a failed job is to run again.
@@ -97,21 +99,6 @@ pub trait Invoker: Sized {
 
     fn unwrap_nested(error: &Self::Error) -> Unwrapped<'_> {
         errors::unwrap_nested(error)
-    }
-
-    /// The invoker's verdict on an error that no classifier knows.
-    fn presume(&self) -> Option<Verdict> {
-        None
-    }
-
-    /// Amends a built-in verdict with what only the invoker knows.
-    fn amend(&self, verdict: Verdict) -> Verdict {
-        verdict
-    }
-
-    /// How long the last attempt waited for a pool that was only busy.
-    fn waited_for_connection(&self) -> Duration {
-        Duration::ZERO
     }
 
     /// Gives up whatever [`poll_ready`](Self::poll_ready) has queued for.
@@ -153,4 +140,39 @@ pub enum Launch<F> {
 pub enum Review {
     Worthwhile { not_before: Duration },
     Hopeless,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct TransactionState {
+    /// Whether a COMMIT is unanswered.
+    pub is_in_doubt: bool,
+    /// Whether a step of our own has found the connection gone.
+    pub is_cut_off: bool,
+    /// Whether the pool failed to connect, as against being busy.
+    pub is_unreachable: bool,
+    /// Whether the server has turned out to take no writes.
+    pub is_read_only: bool,
+    /// How long the attempt waited for a pool that was only busy.
+    pub queued_for: Duration,
+}
+
+impl TransactionState {
+    /// An error of the body's own is how it asks for a rollback. A wrapper may hide the driver's
+    /// error, but not that the connection is gone.
+    pub(super) fn presume(self) -> Verdict {
+        if self.is_cut_off { Verdict::fault().cause(classify::CONNECTION) } else { Verdict::pass() }
+    }
+
+    /// Only the invoker has seen the pool, and so knows why it gave no connection. And only it has
+    /// asked the server whether it takes writes.
+    pub(super) fn amend(self, verdict: Verdict) -> Verdict {
+        match self {
+            Self { is_unreachable: true, .. } => Verdict { health: Health::Bad, ..verdict },
+            Self { is_read_only: true, .. } if !verdict.fault => {
+                Verdict { cause: verdict.cause, ..Verdict::fault() }
+            }
+            Self { queued_for: Duration::MAX, .. } => verdict.neutral(),
+            Self { .. } => verdict,
+        }
+    }
 }

@@ -10,7 +10,10 @@ use http::HeaderMap;
 use super::caching::CacheOutput;
 use super::nesting::Entered;
 use super::result::Judge;
-use super::{AnyProtocol, Attempt, Background, BackgroundAttempt, Facts, Guards, Launch, Review};
+use super::{
+    AnyProtocol, Attempt, Background, BackgroundAttempt, Facts, Guards, Launch, Review,
+    TransactionState,
+};
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::Sealed;
 use crate::errors::verdict::Verdict;
@@ -55,10 +58,10 @@ pub trait AnyRequest: CacheOutput {
     // Judging a failure.
     /// The dependency's own error, under the wrappers of nested policies.
     fn unwrap_nested<'e>(&self, error: &'e Sealed) -> Unwrapped<'e>;
-    fn presume(&self) -> Option<Verdict>;
-    fn amend(&self, verdict: Verdict) -> Verdict;
-    fn is_in_doubt(&self) -> bool;
-    fn waited_for_connection(&self) -> Duration;
+    fn transaction(&self) -> TransactionState;
+    fn waited_for_connection(&self) -> Duration {
+        self.transaction().queued_for
+    }
     fn review(&mut self, review: Review);
 
     // Reading the response or value in an outcome, be that a success or a fault.

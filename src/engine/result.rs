@@ -29,16 +29,6 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// Lists an operation whose name a caller chose, once a reply shows that it exists.
-    #[inline]
-    pub fn note_operation(&self, is_proved: impl FnOnce() -> bool) {
-        if let OperationId::Unlisted(origin) = self.operation
-            && is_proved()
-        {
-            self.rules.identity.operations.prove(origin);
-        }
-    }
-
     /// Weighs the user's classifiers against the `built_in` verdict. `None` is a plain success.
     pub fn value(
         &self,
@@ -118,7 +108,7 @@ fn failed<Set: Stack>(error: Sealed, nested: Report, call: &StepContext<'_, Set>
                 retry_after: unwrapped.retry_after,
                 ..presume(&unwrapped.fault, nested, call)
             });
-            let ours = classify::excuse(call.request.amend(ours), &unwrapped.fault);
+            let ours = classify::excuse(call.request.transaction().amend(ours), &unwrapped.fault);
             apply_nested_report(nested, ours, call)
         }
     };
@@ -146,12 +136,12 @@ fn presume<Set: Stack>(
     call: &StepContext<'_, Set>,
 ) -> Verdict {
     let follows_give_up = nested.last.and_then(Ended::give_up).is_some();
-    match call.request.presume() {
-        Some(verdict) => verdict,
-        None if call.is_sql() && !follows_give_up => {
-            classify::unknown_sql_error(fault, call.request.types().error_name, call.rules())
-        }
-        None => Verdict::fault(),
+    if call.facts.sees_commit {
+        call.request.transaction().presume()
+    } else if call.is_sql() && !follows_give_up {
+        classify::unknown_sql_error(fault, call.request.types().error_name, call.rules())
+    } else {
+        Verdict::fault()
     }
 }
 
@@ -207,7 +197,7 @@ pub fn update_history<Set: Stack>(verdict: &mut Verdict, call: &mut StepContext<
         call.history.is_in_doubt = true;
         nesting::report_doubt();
     }
-    if call.history.has_commit_in_doubt() && !call.request.is_in_doubt() {
+    if call.history.has_commit_in_doubt() && !call.request.transaction().is_in_doubt {
         (verdict.health, verdict.resend) = (Health::Neutral, Resend::Never);
     }
     if !verdict.fault {

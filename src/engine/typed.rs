@@ -7,7 +7,6 @@ use std::any::{TypeId, type_name};
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use http::HeaderMap;
 use pin_project_lite::pin_project;
@@ -17,13 +16,13 @@ use super::request::{AnyRequest, Returned, Types};
 use super::result::Judge;
 use super::{
     AnyProtocol, Attempt, Background, BackgroundAttempt, Facts, Guards, Invoker, Launch, OutputOf,
-    Protocol, ReplyOf, Review, classify,
+    Protocol, ReplyOf, Review, TransactionState, classify,
 };
 use crate::errors::outcome::Outcome;
 use crate::errors::sealed::{Seal, Sealed};
-use crate::errors::verdict::Verdict;
 use crate::errors::{self, BoxError, Unwrapped};
 use crate::options::Endpoint;
+use crate::telemetry::OperationId;
 use crate::util::time::{Moment, ThreadClock};
 
 pin_project! {
@@ -164,7 +163,12 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
             Ok(reply) => reply,
             Err(error) => return Poll::Ready(Returned::Error(self.seal_error(error))),
         };
-        judge.note_operation(|| self.protocol.proves_operation(&reply));
+        // An operation whose name a caller chose is listed once a reply shows that it exists.
+        if let OperationId::Unlisted(origin) = judge.operation
+            && self.protocol.proves_operation(&reply)
+        {
+            judge.rules.identity.operations.prove(origin);
+        }
         let built_in = self.protocol.classify(&reply, judge.number, judge.rules);
         let verdict = match built_in {
             None if !judge.rules.classifies_values() => None,
@@ -198,20 +202,8 @@ impl<Inv: Invoker> AnyRequest for Lent<'_, Inv> {
         }
     }
 
-    fn presume(&self) -> Option<Verdict> {
-        self.invoker.presume()
-    }
-
-    fn amend(&self, verdict: Verdict) -> Verdict {
-        self.invoker.amend(verdict)
-    }
-
-    fn is_in_doubt(&self) -> bool {
-        self.invoker.is_in_doubt()
-    }
-
-    fn waited_for_connection(&self) -> Duration {
-        self.invoker.waited_for_connection()
+    fn transaction(&self) -> TransactionState {
+        self.invoker.transaction()
     }
 
     fn review(&mut self, review: Review) {

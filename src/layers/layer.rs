@@ -29,6 +29,20 @@ pub struct StrategyLayer<S, Calls = Http, OnGiveUp = Auto> {
 
 pub type StrategyService<Inner, S, Calls, OnGiveUp> = Protected<Inner, Single<S>, Calls, OnGiveUp>;
 
+/// Gives a strategy's layer and its service their public names. The docs are the layer's.
+macro_rules! aliases {
+    ($(#[$doc:meta])* $layer:ident, $service:ident: $strategy:ty) => {
+        $(#[$doc])*
+        pub type $layer<Calls = $crate::mode::Http, OnGiveUp = $crate::mode::Auto> =
+            $crate::layers::StrategyLayer<$strategy, Calls, OnGiveUp>;
+
+        #[doc = concat!("The service that [`", stringify!($layer), "`] makes of `S`.")]
+        pub type $service<S, Calls = $crate::mode::Http, OnGiveUp = $crate::mode::Auto> =
+            $crate::layers::layer::StrategyService<S, $strategy, Calls, OnGiveUp>;
+    };
+}
+pub(super) use aliases;
+
 /// What [`StrategyLayer::with_name`] works on.
 pub type LayerBuilder = Builder<LayerOptions>;
 

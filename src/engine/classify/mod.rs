@@ -13,7 +13,7 @@ mod wait;
 pub use clients::connection_broke;
 pub use grpc::{grpc_response, grpc_status};
 pub use status::{key_in_flight, response};
-pub use unknown::unknown_sql_error;
+pub use unknown::{CONNECTION, unknown_sql_error};
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
@@ -64,7 +64,7 @@ pub fn excuse(verdict: Verdict, fault: &FaultView<'_>) -> Verdict {
     if lacks_resources(fault) { verdict.neutral() } else { verdict }
 }
 
-pub fn lacks_resources(fault: &FaultView<'_>) -> bool {
+fn lacks_resources(fault: &FaultView<'_>) -> bool {
     // The standard library has no kind for these: WSAEMFILE and WSAENOBUFS, or ENFILE and EMFILE.
     const NO_DESCRIPTORS: [i32; 2] = if cfg!(windows) { [10_024, 10_055] } else { [23, 24] };
 

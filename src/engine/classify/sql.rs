@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::ErrorKind;
 
-pub use super::unknown::CONNECTION;
+use super::CONNECTION;
 use crate::engine::rules::Rules;
 use crate::errors::FaultView;
 use crate::errors::verdict::{Resend, Verdict};

@@ -28,10 +28,9 @@ pub trait Dialect: sqlx::Database<Connection: Connection<Error = Error>> {
     fn before_commit(connection: &mut Self::Connection, is_limited: bool) -> Work<'_, bool, Error>;
 
     /// Takes the limit off, where it does not end with the transaction.
-    const LIFT_LIMIT: Option<&'static str>;
-
-    fn execute<'c>(connection: &'c mut Self::Connection, statements: String)
-    -> Work<'c, (), Error>;
+    fn lift_limit(_: &mut Self::Connection) -> Work<'_, (), Error> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 macro_rules! connection {
@@ -102,19 +101,14 @@ impl Dialect for sqlx::Postgres {
             Ok(sqlx::Row::try_get::<&str, _>(&row, 0)? == "on")
         })
     }
-
-    const LIFT_LIMIT: Option<&'static str> = None;
-
-    fn execute<'c>(
-        connection: &'c mut sqlx::PgConnection,
-        statements: String,
-    ) -> Work<'c, (), Error> {
-        Box::pin(async move { connection.execute(AssertSqlSafe(statements)).await.map(drop) })
-    }
 }
 
 #[cfg(feature = "mysql")]
 connection!(sqlx::MySqlConnection);
+
+#[cfg(feature = "mysql")]
+const LIFT_LIMIT: &str =
+    "SET /*M! max_statement_time */ /*!50708 max_execution_time */ = @tower_policy";
 
 // Only MariaDB runs what is in `/*M! */`, and only MySQL what is in `/*!50708 */`.
 #[cfg(feature = "mysql")]
@@ -137,7 +131,7 @@ impl Dialect for sqlx::MySql {
         }
         Box::pin(async move {
             let mut transaction = connection.begin().await?;
-            Self::execute(&mut transaction, statements).await?;
+            transaction.execute(AssertSqlSafe(statements)).await?;
             Ok(transaction)
         })
     }
@@ -153,19 +147,13 @@ impl Dialect for sqlx::MySql {
         is_limited: bool,
     ) -> Work<'_, bool, Error> {
         let mut statements = String::from("RELEASE SAVEPOINT tower_policy");
-        if let (true, Some(lift)) = (is_limited, Self::LIFT_LIMIT) {
-            statements = format!("{lift}; {statements}");
+        if is_limited {
+            statements = format!("{LIFT_LIMIT}; {statements}");
         }
-        Box::pin(async move { Self::execute(connection, statements).await.map(|()| false) })
+        Box::pin(async move { connection.execute(AssertSqlSafe(statements)).await.map(|_| false) })
     }
 
-    const LIFT_LIMIT: Option<&'static str> =
-        Some("SET /*M! max_statement_time */ /*!50708 max_execution_time */ = @tower_policy");
-
-    fn execute<'c>(
-        connection: &'c mut sqlx::MySqlConnection,
-        statements: String,
-    ) -> Work<'c, (), Error> {
-        Box::pin(async move { connection.execute(AssertSqlSafe(statements)).await.map(drop) })
+    fn lift_limit(connection: &mut sqlx::MySqlConnection) -> Work<'_, (), Error> {
+        Box::pin(async move { connection.execute(LIFT_LIMIT).await.map(drop) })
     }
 }

@@ -49,7 +49,7 @@ where
     F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>>,
 {
     let limit = nesting::deadline().moment().map(|at| at.since(Moment::now()) + GRACE);
-    let lift_limit = limit.and(D::LIFT_LIMIT);
+
     let begun = D::begin(&mut lease.connection, limit, &mut lease.was_read_only).await;
     let mut transaction = progress.note(begun)?;
     let ready = async {
@@ -67,10 +67,7 @@ where
         }
         Err(error) => {
             lease.is_clean = progress.note(transaction.rollback().await).is_ok()
-                && match lift_limit {
-                    Some(lift) => D::execute(&mut lease.connection, lift.into()).await.is_ok(),
-                    None => true,
-                };
+                && (limit.is_none() || D::lift_limit(&mut lease.connection).await.is_ok());
             Err(error)
         }
     }

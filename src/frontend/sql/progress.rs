@@ -1,12 +1,10 @@
 //! How far an attempt at a transaction has come.
 
-use std::time::Duration;
-
 use parking_lot::Mutex;
 
 use super::transaction::Connection;
-use crate::engine::classify;
 use crate::engine::nesting::Commit;
+use crate::engine::{TransactionState, classify};
 use crate::errors::{ErrorOpener, FaultView};
 use crate::options::SqlOptions;
 
@@ -14,21 +12,7 @@ use crate::options::SqlOptions;
 pub struct Progress<'a, E> {
     options: &'a SqlOptions,
     pub open: ErrorOpener<E>,
-    state: Mutex<State>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct State {
-    /// Whether a COMMIT is unanswered.
-    pub is_in_doubt: bool,
-    /// Whether a step of our own has found the connection gone.
-    pub is_cut_off: bool,
-    /// Whether the pool failed to connect, as against being busy.
-    pub is_unreachable: bool,
-    /// Whether the server has turned out to take no writes.
-    pub is_read_only: bool,
-    /// How long the attempt waited for a pool that was only busy.
-    pub queued_for: Duration,
+    state: Mutex<TransactionState>,
 }
 
 impl<'a, E> Progress<'a, E> {
@@ -36,11 +20,11 @@ impl<'a, E> Progress<'a, E> {
         Self { options, open, state: Mutex::default() }
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> TransactionState {
         *self.state.lock()
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut State)) {
+    pub fn update(&self, change: impl FnOnce(&mut TransactionState)) {
         change(&mut self.state.lock());
     }
 

@@ -14,43 +14,39 @@ pub use inspect::BulkheadStatus;
 pub use options::{BulkheadOptions, QueueOrder, Release};
 use slots::Slots;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::Per;
-use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
 use crate::util::sync::AtomicU32;
 
-/// Limits how many calls run at once, with a queue before them that goes by priority.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = BulkheadLayer::new(BulkheadOptions::default().max_concurrency(1))?;
-/// let service = layer.cloned().layer(service_fn(async |()| {
-///     tokio::time::sleep(Duration::from_secs(1)).await;
-///     Ok::<_, ()>("done")
-/// }));
-/// let (first, second) = tokio::join!(biased; service.send(()), service.send(()));
-/// assert_eq!((first?, second.unwrap_err().code()), ("done", "BULKHEAD_REJECTED"));
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** 10 calls at once and no queue, for the whole layer.
-/// - **Shared:** the slots and the queue. On a client a slot stays taken until the response's
-///   body ends or is dropped.
-/// - **Cancellation:** a call that is dropped or panics frees its slot or its place in the queue.
-/// - **Errors:** [`BulkheadRejected`](crate::PolicyError::BulkheadRejected).
-pub type BulkheadLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Bulkhead, Calls, OnGiveUp>;
-
-/// The service that [`BulkheadLayer`] makes of `S`.
-pub type BulkheadService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Bulkhead, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Limits how many calls run at once, with a queue before them that goes by priority.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = BulkheadLayer::new(BulkheadOptions::default().max_concurrency(1))?;
+    /// let service = layer.cloned().layer(service_fn(async |()| {
+    ///     tokio::time::sleep(Duration::from_secs(1)).await;
+    ///     Ok::<_, ()>("done")
+    /// }));
+    /// let (first, second) = tokio::join!(biased; service.send(()), service.send(()));
+    /// assert_eq!((first?, second.unwrap_err().code()), ("done", "BULKHEAD_REJECTED"));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** 10 calls at once and no queue, for the whole layer.
+    /// - **Shared:** the slots and the queue. On a client a slot stays taken until the response's
+    ///   body ends or is dropped.
+    /// - **Cancellation:** a call that is dropped or panics frees its slot or its place in the queue.
+    /// - **Errors:** [`BulkheadRejected`](crate::PolicyError::BulkheadRejected).
+    BulkheadLayer, BulkheadService: Bulkhead
+}
 
 super::builder::setter!(bulkhead: BulkheadOptions, "the bulkhead");
 

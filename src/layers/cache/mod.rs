@@ -45,35 +45,31 @@ use index::Index;
 use key::KeyRules;
 pub use options::CacheOptions;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::Per;
-use crate::protocol::service::mode::{Auto, Http};
 
-/// Answers a request from an earlier response to the same request, also a stale one when the
-/// dependency fails, and makes one call for all who ask at the same time.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower::Layer;
-/// # use tower_policy::layers::*;
-/// let options =
-///     CacheOptions::default().ttl(Duration::from_secs(60)).stale_if_error(Duration::from_secs(3600));
-/// let client = CacheLayer::new(options)?.layer(reqwest::Client::new());
-/// # Ok::<_, tower_policy::InvalidOption>(())
-/// ```
-///
-/// - **Defaults:** it keeps a response for as long as that says, in 64 MiB.
-/// - **Shared:** the memory. Entries are shared by the clones of one client.
-/// - **Cancellation:** a fetch that others may join runs on a task of its own, and outlives its
-///   caller, unless the call borrows something. Any other fetch ends with its caller.
-/// - **Errors:** [`Fault::Shared`](crate::Fault::Shared) for those who waited for a call that failed.
-pub type CacheLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Cache, Calls, OnGiveUp>;
-
-/// The service that [`CacheLayer`] makes of `S`.
-pub type CacheService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Cache, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Answers a request from an earlier response to the same request, also a stale one when the
+    /// dependency fails, and makes one call for all who ask at the same time.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower::Layer;
+    /// # use tower_policy::layers::*;
+    /// let options =
+    ///     CacheOptions::default().ttl(Duration::from_secs(60)).stale_if_error(Duration::from_secs(3600));
+    /// let client = CacheLayer::new(options)?.layer(reqwest::Client::new());
+    /// # Ok::<_, tower_policy::InvalidOption>(())
+    /// ```
+    ///
+    /// - **Defaults:** it keeps a response for as long as that says, in 64 MiB.
+    /// - **Shared:** the memory. Entries are shared by the clones of one client.
+    /// - **Cancellation:** a fetch that others may join runs on a task of its own, and outlives its
+    ///   caller, unless the call borrows something. Any other fetch ends with its caller.
+    /// - **Errors:** [`Fault::Shared`](crate::Fault::Shared) for those who waited for a call that failed.
+    CacheLayer, CacheService: Cache
+}
 
 super::builder::setter!(cache: CacheOptions, "the cache");
 

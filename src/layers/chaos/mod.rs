@@ -8,33 +8,29 @@ use fastrand::Rng;
 pub use options::ChaosOptions;
 use parking_lot::Mutex;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
-use crate::protocol::service::mode::{Auto, Http};
 
-/// Injects faults and latency, to rehearse an outage. It logs a warning when it is turned on.
-///
-/// ```
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = ChaosLayer::new(ChaosOptions::default().fault_rate(1.0))?;
-/// let healthy = layer.cloned().layer(service_fn(async |()| Ok::<_, ()>("done")));
-/// assert_eq!(healthy.send(()).await.unwrap_err().code(), "FAULT");
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** it injects nothing.
-/// - **Shared:** the random numbers. With a seed, the same order of attempts meets the same fate.
-/// - **Cancellation:** an attempt that is dropped in its delay never reaches the dependency.
-/// - **Errors:** [`Fault::Injected`](crate::Fault::Injected), in place of the call.
-pub type ChaosLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Chaos, Calls, OnGiveUp>;
-
-/// The service that [`ChaosLayer`] makes of `S`.
-pub type ChaosService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Chaos, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Injects faults and latency, to rehearse an outage. It logs a warning when it is turned on.
+    ///
+    /// ```
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = ChaosLayer::new(ChaosOptions::default().fault_rate(1.0))?;
+    /// let healthy = layer.cloned().layer(service_fn(async |()| Ok::<_, ()>("done")));
+    /// assert_eq!(healthy.send(()).await.unwrap_err().code(), "FAULT");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** it injects nothing.
+    /// - **Shared:** the random numbers. With a seed, the same order of attempts meets the same fate.
+    /// - **Cancellation:** an attempt that is dropped in its delay never reaches the dependency.
+    /// - **Errors:** [`Fault::Injected`](crate::Fault::Injected), in place of the call.
+    ChaosLayer, ChaosService: Chaos
+}
 
 super::builder::setter!(chaos: ChaosOptions, "chaos");
 

@@ -16,44 +16,39 @@ pub use inspect::CircuitStatus;
 use isolation::OtherIsolations;
 pub use step::{AttemptBreakerStep, CallBreakerStep};
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 pub use crate::layers::circuit::CircuitBreakerOptions;
 pub use crate::options::Counts;
 use crate::options::Per;
-use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
 use crate::telemetry::counters;
 use crate::util::time::Moment;
 
-/// Stops calling a dependency that keeps failing, and tries it again after a break.
-///
-/// ```
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = CircuitBreakerLayer::new(CircuitBreakerOptions::default().failure_threshold(2))?;
-/// let service = layer.cloned().layer(service_fn(async |()| Err::<(), _>("down")));
-/// for expected in ["INNER", "INNER", "CIRCUIT_BROKEN"] {
-///     assert_eq!(service.send(()).await.unwrap_err().code(), expected);
-/// }
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** opens after 5 faults in a row, for 30 s; one circuit for each operation.
-/// - **Shared:** the circuits. When `max_keys` of them are in use, further operations go without.
-/// - **Cancellation:** neutral, and a probe's place is freed. A call that a timeout of this crate
-///   drops is a fault.
-/// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken), with the wait.
-pub type CircuitBreakerLayer<Calls = Http, OnGiveUp = Auto> =
-    StrategyLayer<Breaker, Calls, OnGiveUp>;
-
-/// The service that [`CircuitBreakerLayer`] makes of `S`.
-pub type CircuitBreakerService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Breaker, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Stops calling a dependency that keeps failing, and tries it again after a break.
+    ///
+    /// ```
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = CircuitBreakerLayer::new(CircuitBreakerOptions::default().failure_threshold(2))?;
+    /// let service = layer.cloned().layer(service_fn(async |()| Err::<(), _>("down")));
+    /// for expected in ["INNER", "INNER", "CIRCUIT_BROKEN"] {
+    ///     assert_eq!(service.send(()).await.unwrap_err().code(), expected);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** opens after 5 faults in a row, for 30 s; one circuit for each operation.
+    /// - **Shared:** the circuits. When `max_keys` of them are in use, further operations go without.
+    /// - **Cancellation:** neutral, and a probe's place is freed. A call that a timeout of this crate
+    ///   drops is a fault.
+    /// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken), with the wait.
+    CircuitBreakerLayer, CircuitBreakerService: Breaker
+}
 
 super::builder::setter!(circuit_breaker: CircuitBreakerOptions, "the circuit breaker");
 

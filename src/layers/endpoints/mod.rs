@@ -30,38 +30,34 @@ use tried::Visits;
 pub use weighted_url::WeightedUrl;
 
 use super::circuit::Order;
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
-use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
-/// Sends each attempt to one of several endpoints, and ejects those that keep failing.
-///
-/// ```
-/// # use tower::Layer;
-/// # use tower_policy::layers::*;
-/// let urls = vec!["http://10.0.0.1:8080".parse()?, "http://10.0.0.2:8080".parse()?];
-/// let layer = EndpointsLayer::new(EndpointsOptions::default().urls(urls).hosts(vec!["rates".into()]))?;
-/// // A request to http://rates/EURUSD goes to one of the two, with its path.
-/// let client = layer.layer(reqwest::Client::new());
-/// # Ok::<_, tower_policy::BoxError>(())
-/// ```
-///
-/// - **Defaults:** it balances by latency, and ejects for 2 s after 5 faults in a row.
-/// - **Shared:** each endpoint's state and latency. Only in a named policy does a retry know which
-///   endpoints its call has tried.
-/// - **Cancellation:** neutral, and a probe's place is freed. An attempt that a timeout of this
-///   crate drops is a fault.
-/// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken) if all are isolated,
-///   [`UnlistedHost`](crate::PolicyError::UnlistedHost) for a request to another server, and
-///   [`MissingEndpointClient`](crate::PolicyError::MissingEndpointClient).
-pub type EndpointsLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Endpoints, Calls, OnGiveUp>;
-
-/// The service that [`EndpointsLayer`] makes of `S`.
-pub type EndpointsService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Endpoints, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Sends each attempt to one of several endpoints, and ejects those that keep failing.
+    ///
+    /// ```
+    /// # use tower::Layer;
+    /// # use tower_policy::layers::*;
+    /// let urls = vec!["http://10.0.0.1:8080".parse()?, "http://10.0.0.2:8080".parse()?];
+    /// let layer = EndpointsLayer::new(EndpointsOptions::default().urls(urls).hosts(vec!["rates".into()]))?;
+    /// // A request to http://rates/EURUSD goes to one of the two, with its path.
+    /// let client = layer.layer(reqwest::Client::new());
+    /// # Ok::<_, tower_policy::BoxError>(())
+    /// ```
+    ///
+    /// - **Defaults:** it balances by latency, and ejects for 2 s after 5 faults in a row.
+    /// - **Shared:** each endpoint's state and latency. Only in a named policy does a retry know which
+    ///   endpoints its call has tried.
+    /// - **Cancellation:** neutral, and a probe's place is freed. An attempt that a timeout of this
+    ///   crate drops is a fault.
+    /// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken) if all are isolated,
+    ///   [`UnlistedHost`](crate::PolicyError::UnlistedHost) for a request to another server, and
+    ///   [`MissingEndpointClient`](crate::PolicyError::MissingEndpointClient).
+    EndpointsLayer, EndpointsService: Endpoints
+}
 
 super::builder::setter!(endpoints: EndpointsOptions, "endpoints");
 

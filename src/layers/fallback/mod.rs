@@ -3,36 +3,32 @@ mod step;
 
 pub use step::FallbackStep;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, InheritedStep, Needs, Step, Strategy};
 use crate::options::{Check, InvalidOption};
-use crate::protocol::service::mode::{Auto, Http};
 
-/// Replaces a fault or a give-up with something of the user's.
-///
-/// ```
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = FallbackLayer::with_name("greeting", FallbackOptions::default(), |builder| {
-///     builder.fallback_value("hello, stranger")
-/// })?;
-/// let service = layer.cloned().layer(service_fn(async |()| Err::<&str, _>("down")));
-/// assert_eq!(service.send(()).await?, "hello, stranger");
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** none. The first fallback that fits the call's types runs.
-/// - **Shared:** nothing.
-/// - **Cancellation:** the fallback is dropped with the call. No timeout of its policy limits it.
-/// - **Errors:** whatever the fallback returns.
-pub type FallbackLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Fallback, Calls, OnGiveUp>;
-
-/// The service that [`FallbackLayer`] makes of `S`.
-pub type FallbackService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Fallback, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Replaces a fault or a give-up with something of the user's.
+    ///
+    /// ```
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = FallbackLayer::with_name("greeting", FallbackOptions::default(), |builder| {
+    ///     builder.fallback_value("hello, stranger")
+    /// })?;
+    /// let service = layer.cloned().layer(service_fn(async |()| Err::<&str, _>("down")));
+    /// assert_eq!(service.send(()).await?, "hello, stranger");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** none. The first fallback that fits the call's types runs.
+    /// - **Shared:** nothing.
+    /// - **Cancellation:** the fallback is dropped with the call. No timeout of its policy limits it.
+    /// - **Errors:** whatever the fallback returns.
+    FallbackLayer, FallbackService: Fallback
+}
 
 /// A fallback has no options: it is code, added through the [`Builder`](crate::Builder).
 #[derive(Clone, Debug, Default)]

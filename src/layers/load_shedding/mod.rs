@@ -7,35 +7,30 @@ mod step;
 pub use inspect::SheddingStatus;
 pub use options::LoadSheddingOptions;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
-use crate::protocol::service::mode::{Auto, Http};
 use crate::telemetry::counters;
 
-/// Turns calls away while the process is short of CPU, the lowest [`Priority`](crate::Priority)
-/// first.
-///
-/// ```
-/// # use axum::{Router, routing::get};
-/// # use tower_policy::layers::*;
-/// # async fn thumbnail() {}
-/// let layer = LoadSheddingLayer::new(LoadSheddingOptions::default())?;
-/// let app: Router = Router::new().route("/thumbnail", get(thumbnail)).layer(layer);
-/// # Ok::<_, tower_policy::InvalidOption>(())
-/// ```
-///
-/// - **Defaults:** it sheds once timers have kept firing more than 20 ms late.
-/// - **Shared:** the measurement, by all that run on one runtime with the same `max_lag`. It is
-///   a task that wakes four times in each `max_lag`, and ends soon after the last call.
-/// - **Cancellation:** it holds nothing.
-/// - **Errors:** [`Overloaded`](crate::PolicyError::Overloaded).
-pub type LoadSheddingLayer<Calls = Http, OnGiveUp = Auto> =
-    StrategyLayer<LoadShedding, Calls, OnGiveUp>;
-
-/// The service that [`LoadSheddingLayer`] makes of `S`.
-pub type LoadSheddingService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, LoadShedding, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Turns calls away while the process is short of CPU, the lowest [`Priority`](crate::Priority)
+    /// first.
+    ///
+    /// ```
+    /// # use axum::{Router, routing::get};
+    /// # use tower_policy::layers::*;
+    /// # async fn thumbnail() {}
+    /// let layer = LoadSheddingLayer::new(LoadSheddingOptions::default())?;
+    /// let app: Router = Router::new().route("/thumbnail", get(thumbnail)).layer(layer);
+    /// # Ok::<_, tower_policy::InvalidOption>(())
+    /// ```
+    ///
+    /// - **Defaults:** it sheds once timers have kept firing more than 20 ms late.
+    /// - **Shared:** the measurement, by all that run on one runtime with the same `max_lag`. It is
+    ///   a task that wakes four times in each `max_lag`, and ends soon after the last call.
+    /// - **Cancellation:** it holds nothing.
+    /// - **Errors:** [`Overloaded`](crate::PolicyError::Overloaded).
+    LoadSheddingLayer, LoadSheddingService: LoadShedding
+}
 
 super::builder::setter!(load_shedding: LoadSheddingOptions, "load shedding");
 

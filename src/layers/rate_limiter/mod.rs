@@ -44,12 +44,10 @@ use plans::Plans;
 use quota::Quota;
 pub use step::{AttemptLimiterStep, CallLimiterStep};
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::keyed::{Eviction, Keyed};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::options::{Counts, Per};
-use crate::protocol::service::mode::{Auto, Http};
 use crate::store::Fleet;
 use crate::telemetry::counters;
 use crate::util::time::Moment;
@@ -57,34 +55,31 @@ use crate::util::time::Moment;
 /// A server can hold a key for this long, or for the limiter's longest window if that is more.
 const LONGEST_HOLD: Duration = Duration::from_secs(60 * 60);
 
-/// Admits at most so many calls in any span of time.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = RateLimiterLayer::new(RateLimiterOptions::default().max_requests(1))?;
-/// let service = layer.cloned().layer(service_fn(async |()| Ok::<_, ()>("done")));
-/// service.send(()).await?;
-/// assert_eq!(service.send(()).await.unwrap_err().retry_after(), Some(Duration::from_secs(60)));
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** 100 calls a minute, for the whole layer.
-/// - **Shared:** the quota. Above 128 calls a window, a permit may come free up to 2% of the
-///   window late, which keeps the memory constant.
-/// - **Cancellation:** an admitted call has spent its permit. One that is rejected, or that
-///   leaves while it waits its turn, spends nothing. With `burst`, one that leaves just as its turn
-///   comes may spend its permit.
-/// - **Errors:** [`RateLimitRejected`](crate::PolicyError::RateLimitRejected), with the wait.
-pub type RateLimiterLayer<Calls = Http, OnGiveUp = Auto> =
-    StrategyLayer<RateLimiter, Calls, OnGiveUp>;
-
-/// The service that [`RateLimiterLayer`] makes of `S`.
-pub type RateLimiterService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, RateLimiter, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Admits at most so many calls in any span of time.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = RateLimiterLayer::new(RateLimiterOptions::default().max_requests(1))?;
+    /// let service = layer.cloned().layer(service_fn(async |()| Ok::<_, ()>("done")));
+    /// service.send(()).await?;
+    /// assert_eq!(service.send(()).await.unwrap_err().retry_after(), Some(Duration::from_secs(60)));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** 100 calls a minute, for the whole layer.
+    /// - **Shared:** the quota. Above 128 calls a window, a permit may come free up to 2% of the
+    ///   window late, which keeps the memory constant.
+    /// - **Cancellation:** an admitted call has spent its permit. One that is rejected, or that
+    ///   leaves while it waits its turn, spends nothing. With `burst`, one that leaves just as its turn
+    ///   comes may spend its permit.
+    /// - **Errors:** [`RateLimitRejected`](crate::PolicyError::RateLimitRejected), with the wait.
+    RateLimiterLayer, RateLimiterService: RateLimiter
+}
 
 super::builder::setter!(rate_limiter: RateLimiterOptions, "the rate limiter");
 

@@ -8,36 +8,32 @@ mod step;
 pub use builder::NextAttempt;
 pub use options::{BackoffType, RetryOptions, WhenExhausted};
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::{Budget, Rules};
 use crate::engine::{Has, Needs, OVER_BUDGET, Resending, Step, Strategy};
-use crate::protocol::service::mode::{Auto, Http};
 
-/// Tries again after a fault, with a wait that grows.
-///
-/// ```
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = RetryLayer::new(RetryOptions::default().max_retries(2))?;
-/// let service = layer.cloned().layer(service_fn(async |()| Err::<(), _>("down")));
-/// let error = service.send(()).await.unwrap_err();
-/// assert!(matches!(error, tower_policy::PolicyError::RetryExhausted { calls: 3, .. }));
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** 3 retries, from 200 ms, doubling, with jitter, at most 30 s apart.
-/// - **Shared:** the budget, if there is one.
-/// - **Cancellation:** the running attempt is dropped, and no other starts.
-/// - **Errors:** [`RetryExhausted`](crate::PolicyError::RetryExhausted), also at once when the
-///   budget is spent or a later wait would pass the deadline. Otherwise, if no second attempt was
-///   made, the one outcome comes back as it is.
-pub type RetryLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Retry, Calls, OnGiveUp>;
-
-/// The service that [`RetryLayer`] makes of `S`.
-pub type RetryService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Retry, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Tries again after a fault, with a wait that grows.
+    ///
+    /// ```
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = RetryLayer::new(RetryOptions::default().max_retries(2))?;
+    /// let service = layer.cloned().layer(service_fn(async |()| Err::<(), _>("down")));
+    /// let error = service.send(()).await.unwrap_err();
+    /// assert!(matches!(error, tower_policy::PolicyError::RetryExhausted { calls: 3, .. }));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** 3 retries, from 200 ms, doubling, with jitter, at most 30 s apart.
+    /// - **Shared:** the budget, if there is one.
+    /// - **Cancellation:** the running attempt is dropped, and no other starts.
+    /// - **Errors:** [`RetryExhausted`](crate::PolicyError::RetryExhausted), also at once when the
+    ///   budget is spent or a later wait would pass the deadline. Otherwise, if no second attempt was
+    ///   made, the one outcome comes back as it is.
+    RetryLayer, RetryService: Retry
+}
 
 super::builder::setter!(retry: RetryOptions, "retries");
 

@@ -8,59 +8,52 @@ use std::time::Duration;
 pub use options::{TimeoutOptions, TimeoutType};
 pub use step::TimeoutStep;
 
-use super::layer::{StrategyLayer, StrategyService};
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::errors::TimeoutScope;
-use crate::protocol::service::mode::{Auto, Http};
 
-/// Limits the time of a whole call: its queueing, hedges and retries.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = TimeoutLayer::new(TimeoutOptions::default().timeout(Duration::from_secs(5)))?;
-/// let hangs = layer.cloned().layer(service_fn(|()| std::future::pending::<Result<(), ()>>()));
-/// assert_eq!(hangs.send(()).await.unwrap_err().status(), 504);
-/// # Ok(()) }
-/// ```
-///
-/// - **Defaults:** 30 s, optimistic.
-/// - **Shared:** nothing. The deadline reaches the policies nested in the same task.
-/// - **Cancellation:** an optimistic timeout drops the call. A pessimistic one lets the running
-///   attempt finish in the background; if the caller leaves first, the attempt is dropped.
-/// - **Errors:** [`Timeout`](crate::PolicyError::Timeout).
-pub type TimeoutLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Timeout, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Limits the time of a whole call: its queueing, hedges and retries.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = TimeoutLayer::new(TimeoutOptions::default().timeout(Duration::from_secs(5)))?;
+    /// let hangs = layer.cloned().layer(service_fn(|()| std::future::pending::<Result<(), ()>>()));
+    /// assert_eq!(hangs.send(()).await.unwrap_err().status(), 504);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// - **Defaults:** 30 s, optimistic.
+    /// - **Shared:** nothing. The deadline reaches the policies nested in the same task.
+    /// - **Cancellation:** an optimistic timeout drops the call. A pessimistic one lets the running
+    ///   attempt finish in the background; if the caller leaves first, the attempt is dropped.
+    /// - **Errors:** [`Timeout`](crate::PolicyError::Timeout).
+    TimeoutLayer, TimeoutService: Timeout
+}
 
-/// The service that [`TimeoutLayer`] makes of `S`.
-pub type TimeoutService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, Timeout, Calls, OnGiveUp>;
-
-/// Limits the time of one attempt. It belongs inside a [`RetryLayer`](super::RetryLayer).
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower::{Layer, service_fn};
-/// # use tower_policy::layers::*;
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> Result<(), tower_policy::BoxError> {
-/// let layer = AttemptTimeoutLayer::new(Duration::from_secs(2))?;
-/// let hangs = layer.cloned().layer(service_fn(|()| std::future::pending::<Result<(), ()>>()));
-/// let retried = RetryLayer::new(RetryOptions::default())?.cloned().flat().layer(hangs);
-/// assert_eq!(retried.send(()).await.unwrap_err().code(), "RETRY_EXHAUSTED");
-/// # Ok(()) }
-/// ```
-///
-/// It is an optimistic [`TimeoutLayer`] whose error has the scope [`TimeoutScope::Attempt`].
-pub type AttemptTimeoutLayer<Calls = Http, OnGiveUp = Auto> =
-    StrategyLayer<AttemptTimeout, Calls, OnGiveUp>;
-
-/// The service that [`AttemptTimeoutLayer`] makes of `S`.
-pub type AttemptTimeoutService<S, Calls = Http, OnGiveUp = Auto> =
-    StrategyService<S, AttemptTimeout, Calls, OnGiveUp>;
+super::layer::aliases! {
+    /// Limits the time of one attempt. It belongs inside a [`RetryLayer`](super::RetryLayer).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower::{Layer, service_fn};
+    /// # use tower_policy::layers::*;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), tower_policy::BoxError> {
+    /// let layer = AttemptTimeoutLayer::new(Duration::from_secs(2))?;
+    /// let hangs = layer.cloned().layer(service_fn(|()| std::future::pending::<Result<(), ()>>()));
+    /// let retried = RetryLayer::new(RetryOptions::default())?.cloned().flat().layer(hangs);
+    /// assert_eq!(retried.send(()).await.unwrap_err().code(), "RETRY_EXHAUSTED");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// It is an optimistic [`TimeoutLayer`] whose error has the scope [`TimeoutScope::Attempt`].
+    AttemptTimeoutLayer, AttemptTimeoutService: AttemptTimeout
+}
 
 /// One of the two places where a policy has a timeout.
 pub trait Limit: Strategy {
