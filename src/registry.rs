@@ -226,7 +226,7 @@ impl Registry {
 
     /// A handle to run calls under this name.
     pub fn policy(&self, name: &str) -> Policy {
-        Policy::bound(self.clone(), name)
+        Policy::of(binding::Binding::to(self.clone(), name))
     }
 
     /// The name's own cell, or else that of `default`.

@@ -255,8 +255,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     /// `own` picks the strategy's count in the status.
     #[cold]
     pub fn refuse_as(&self, refusal: Refusal, own: fn(&mut Refusals) -> &mut u64) -> Outcome {
-        self.reporter().refused(refusal);
-        self.reporter().tally_refusal(refusal, own);
+        self.reporter().refused(refusal, own);
         Outcome::Refused(Box::new(refusal))
     }
 

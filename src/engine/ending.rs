@@ -87,7 +87,7 @@ pub fn conclude<Set: Stack>(
             if failure.verdict.fault && is_own && call.facts.faults_are_errors {
                 failure.value = None;
             }
-            failure.into_result(origin, call.rules().needs.prefers_last_outcome())
+            failure.into_result(origin, call.rules().needs.prefers_last_outcome)
         }
         Outcome::Replaced(result) => *result,
     };

@@ -16,19 +16,14 @@ pub struct Needs {
     /// Run attempts in the background, so that they can outlive their call.
     pub background: bool,
 
-    /// The settings for every further attempt, whichever strategy makes it.
-    pub resending: Option<Resending>,
+    /// The longest wait that a server may ask for. A longer one ends the call.
+    pub max_delay: Option<Duration>,
+    /// Give the caller the last attempt's own result in place of a give-up.
+    pub prefers_last_outcome: bool,
+    /// What pays for every further attempt, whichever strategy makes it.
+    pub budget: Option<Budget>,
     /// Have these counters begin at 0.
     pub counters: Vec<&'static Metric>,
-}
-
-#[derive(Clone)]
-pub struct Resending {
-    /// The longest wait that a server may ask for. A longer one ends the call.
-    pub max_delay: Duration,
-    /// Whether the caller gets the last attempt's own result in place of a give-up.
-    pub prefers_last_outcome: bool,
-    pub budget: Option<Budget>,
 }
 
 impl Needs {
@@ -42,7 +37,9 @@ impl Needs {
             attempt_times: self.attempt_times || other.attempt_times,
             background: self.background || other.background,
 
-            resending: self.resending.or(other.resending),
+            max_delay: self.max_delay.or(other.max_delay),
+            prefers_last_outcome: self.prefers_last_outcome || other.prefers_last_outcome,
+            budget: self.budget.or(other.budget),
             counters: [self.counters, other.counters].concat(),
         }
     }
@@ -52,16 +49,7 @@ impl Needs {
         Self { counters: counters.into_iter().collect(), ..Self::default() }
     }
 
-    #[inline]
-    pub fn budget(&self) -> Option<&Budget> {
-        self.resending.as_ref()?.budget.as_ref()
-    }
-
     pub fn max_delay(&self) -> Duration {
-        self.resending.as_ref().map_or(Self::DEFAULT_MAX_DELAY, |terms| terms.max_delay)
-    }
-
-    pub fn prefers_last_outcome(&self) -> bool {
-        self.resending.as_ref().is_some_and(|terms| terms.prefers_last_outcome)
+        self.max_delay.unwrap_or(Self::DEFAULT_MAX_DELAY)
     }
 }

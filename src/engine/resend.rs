@@ -36,7 +36,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     /// The retry budget, and this call's account in it.
     #[inline]
     fn budget(&self) -> Option<(&'a Budget, Key<'a>)> {
-        let budget = self.rules().needs.budget()?;
+        let budget = self.rules().needs.budget.as_ref()?;
         Some((budget, self.key(budget.per()).ok()?))
     }
 

@@ -100,7 +100,7 @@ impl<S: Strategy> StrategyLayer<S> {
         let mut rules = Rules::new(Arc::new(Identity::new(name, true)), code, http);
         let strategies = Alone(S::build(&options, None, &rules));
         rules.provide_for(strategies.0.needs());
-        Ok(Self::of(Single(Arc::new(ExecutionPlan { strategies, rules })), ServiceId::new()))
+        Ok(Self::of(Arc::new(ExecutionPlan { strategies, rules }), ServiceId::new()))
     }
 }
 
@@ -110,7 +110,7 @@ impl<S, Calls, OnGiveUp> StrategyLayer<S, Calls, OnGiveUp> {
     }
 
     pub(super) fn strategy(&self) -> &S {
-        &self.source.0.strategies.0
+        &self.source.strategies.0
     }
 }
 
@@ -142,24 +142,18 @@ impl<S: Strategy> Stack for Alone<S> {
 }
 
 /// A plan that never changes.
-pub struct Single<S>(Arc<ExecutionPlan<Alone<S>>>);
+pub type Single<S> = Arc<ExecutionPlan<Alone<S>>>;
 
 impl<S: Strategy> Source for Single<S> {
     type Stack = Alone<S>;
 
     fn load(&self, _: Option<UsePolicy>) -> (PlanGuard<Alone<S>>, Option<OperationId>) {
-        (PlanGuard::from_inner(self.0.clone()), None)
+        (PlanGuard::from_inner(self.clone()), None)
     }
 }
 
-impl<S> Clone for Single<S> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<S> fmt::Debug for Single<S> {
+impl<S> fmt::Debug for ExecutionPlan<Alone<S>> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.rules.identity.name().fmt(f)
+        self.rules.identity.name().fmt(f)
     }
 }

@@ -5,6 +5,7 @@
 use std::sync::OnceLock;
 
 use super::Policy;
+use super::binding::Binding;
 
 /// What the attribute leaves in a function.
 pub struct Declared {
@@ -30,7 +31,7 @@ impl Declared {
 
     pub fn policy(&self) -> &Policy {
         self.policy.get_or_init(|| {
-            let policy = Policy::global(self.name).operation(self.path());
+            let policy = Policy::of(Binding::global(self.name)).operation(self.path());
             if self.is_idempotent { policy.idempotent() } else { policy }
         })
     }

@@ -37,20 +37,11 @@ impl Policy {
     /// The policy of this name in the [installed](Registry::install) registry, which is looked up
     /// when a call is made. With nothing installed, calls pass through and one error is logged.
     pub fn named(name: &str) -> Self {
-        Self::of(Binding::named(name), false)
-    }
-
-    #[cfg(feature = "macros")]
-    pub(super) fn global(name: &str) -> Self {
-        Self::of(Binding::global(name), false)
+        Self::of(Binding::named(name))
     }
 
     pub(crate) fn by_route(registry: Option<Registry>) -> Self {
-        Self::of(Binding::by_route(registry), true)
-    }
-
-    pub(super) fn bound(registry: Registry, name: &str) -> Self {
-        Self::of(Binding::to(registry, name), false)
+        Self::new(Binding::by_route(registry), None, true, Marks::default())
     }
 
     marks!(&);
@@ -84,8 +75,8 @@ impl Policy {
         self.handle.binding.name()
     }
 
-    fn of(binding: Arc<Binding>, is_by_route: bool) -> Self {
-        Self::new(binding, None, is_by_route, Marks::default())
+    pub(super) fn of(binding: Arc<Binding>) -> Self {
+        Self::new(binding, None, false, Marks::default())
     }
 
     fn new(

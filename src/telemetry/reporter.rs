@@ -168,34 +168,25 @@ impl<'a> Reporter<'a> {
         self.hook(Hook::Timeout, Some(FaultView::TIMEOUT), None, Some(limit));
     }
 
-    pub fn refused(self, refusal: Refusal) {
-        self.count(match refusal {
-            Refusal::Circuit { .. } => &counters::CIRCUIT,
-            Refusal::Bulkhead { .. } => &counters::BULKHEAD,
-            Refusal::RateLimit { .. } => &counters::RATE_LIMIT,
-            Refusal::Overloaded { .. } => &counters::SHED,
-            Refusal::MissingClient | Refusal::UnlistedHost => return,
-            Refusal::MissingPeer => {
-                let cure = Kind::MissingPeerAddress.detail();
-                return self.identity.warn_once(Warning::MissingPeer, format_args!("{cure}"));
-            }
-        });
-        event!(debug, self, ?refusal, "rejected");
-    }
-
-    /// Records a refusal for the snapshot. `circuit` picks the count for an open circuit, which may
-    /// be the breaker's or an endpoint's.
-    pub fn tally_refusal(self, refusal: Refusal, circuit: fn(&mut Refusals) -> &mut u64) {
+    /// `circuit` picks the snapshot's count for an open circuit, which may be the breaker's or an
+    /// endpoint's.
+    pub fn refused(self, refusal: Refusal, circuit: fn(&mut Refusals) -> &mut u64) {
         let set_up_wrongly = |words| self.attempt_failed(|| Cause::Other(FaultKind::Error, words));
-        let pick: fn(&mut Refusals) -> &mut u64 = match refusal {
-            Refusal::Circuit { .. } => circuit,
-            Refusal::Bulkhead { .. } => |refused| &mut refused.bulkhead,
-            Refusal::RateLimit { .. } => |refused| &mut refused.rate_limiter,
-            Refusal::Overloaded { .. } => |refused| &mut refused.load_shedding,
-            Refusal::MissingPeer => return set_up_wrongly("the request has no peer address"),
+        let (counter, pick): (_, fn(&mut Refusals) -> &mut u64) = match refusal {
+            Refusal::Circuit { .. } => (&counters::CIRCUIT, circuit),
+            Refusal::Bulkhead { .. } => (&counters::BULKHEAD, |all| &mut all.bulkhead),
+            Refusal::RateLimit { .. } => (&counters::RATE_LIMIT, |all| &mut all.rate_limiter),
+            Refusal::Overloaded { .. } => (&counters::SHED, |all| &mut all.load_shedding),
             Refusal::MissingClient => return set_up_wrongly("an endpoint has no client"),
             Refusal::UnlistedHost => return set_up_wrongly("the host is not in `endpoints.hosts`"),
+            Refusal::MissingPeer => {
+                let cure = Kind::MissingPeerAddress.detail();
+                self.identity.warn_once(Warning::MissingPeer, format_args!("{cure}"));
+                return set_up_wrongly("the request has no peer address");
+            }
         };
+        self.count(counter);
+        event!(debug, self, ?refusal, "rejected");
         self.identity.traffic.count(|tally| *pick(&mut tally.refused) += 1);
     }
 

@@ -61,20 +61,17 @@ pub fn nested(give_up: GiveUp, own: Verdict, rules: &Rules) -> Verdict {
 
 /// Makes a verdict neutral if our own process has run out of descriptors or ports.
 pub fn excuse(verdict: Verdict, fault: &FaultView<'_>) -> Verdict {
-    if lacks_resources(fault) { verdict.neutral() } else { verdict }
-}
-
-fn lacks_resources(fault: &FaultView<'_>) -> bool {
     // The standard library has no kind for these: WSAEMFILE and WSAENOBUFS, or ENFILE and EMFILE.
     const NO_DESCRIPTORS: [i32; 2] = if cfg!(windows) { [10_024, 10_055] } else { [23, 24] };
 
-    fault.io_errors().any(|error| match error.kind() {
+    let lacks_resources = fault.io_errors().any(|error| match error.kind() {
         ErrorKind::AddrInUse => true,
         // Where IPv6 is off, this is also the error for a host's AAAA record. A client tries that
         // after the A record has failed, and reports only the last error.
         ErrorKind::AddrNotAvailable => has_ipv6() || !has_free_port(),
         _ => error.raw_os_error().is_some_and(|code| NO_DESCRIPTORS.contains(&code)),
-    })
+    });
+    if lacks_resources { verdict.neutral() } else { verdict }
 }
 
 fn has_ipv6() -> bool {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::engine::Typed;
 use crate::engine::caching::Fork;
-use crate::engine::{Attempt, Background, Facts, Invoker, Launch, Protocol};
+use crate::engine::{Attempt, Background, Facts, Invoker, Launch, Protocol, Typed};
 
 use crate::errors::sealed::AnyThread;
 use crate::errors::{AsError, ErrorOpener};

@@ -220,6 +220,7 @@ mod tests {
     use super::*;
     use crate::engine::Strategy;
     use crate::engine::rules::{Builder, Rules};
+    use crate::layers::circuit::tests::at;
     use crate::layers::{CircuitBreakerOptions, HttpOptions};
     use crate::telemetry::{Identity, OperationId};
     use crate::util::sync::{explore, spawn};
@@ -230,10 +231,6 @@ mod tests {
         breaker: Breaker,
         rules: Rules,
         recorded: Arc<Mutex<String>>,
-    }
-
-    fn at(seconds: u64) -> Moment {
-        Moment::default() + Duration::from_secs(seconds)
     }
 
     impl Rig {

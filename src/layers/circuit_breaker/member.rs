@@ -150,6 +150,10 @@ mod tests {
         }
     }
 
+    fn closed(version: u64, closed_in: u64) -> Standing {
+        Standing { version, closed_in, ..Standing::default() }
+    }
+
     impl Node {
         fn follow_at(&mut self, standing: Standing, now: u64) -> CircuitState {
             self.0.follow(standing, &mut self.1, at(now));
@@ -242,33 +246,24 @@ mod tests {
         let mut node = Node::default();
         assert_eq!((node.call(Good, 0), node.call(Bad, 0).is_some()), (None, true));
         assert_eq!(node.turn(10), ProbeTurn::Ours);
-        assert_eq!(
-            (node.follow_at(Standing { version: 1, ..Standing::default() }, 1), node.turn(10)),
-            (Open, ProbeTurn::Ours)
-        );
+        assert_eq!((node.follow_at(closed(1, 0), 1), node.turn(10)), (Open, ProbeTurn::Ours));
     }
 
     #[test]
     fn a_vote_in_a_new_record_does_not_pass_for_a_closing() {
         let mut node = Node::default();
-        node.follow_at(Standing { version: 1, closed_in: 1, ..Standing::default() }, 0);
+        node.follow_at(closed(1, 1), 0);
         node.call(Bad, 1_000);
-        assert_eq!(node.follow_at(Standing { version: 2, ..Standing::default() }, 1_000), Open);
-        assert_eq!(
-            node.follow_at(Standing { version: 3, closed_in: 1, ..Standing::default() }, 1_000),
-            Open
-        );
+        assert_eq!(node.follow_at(closed(2, 0), 1_000), Open);
+        assert_eq!(node.follow_at(closed(3, 1), 1_000), Open);
     }
 
     #[test]
     fn only_a_closing_ends_an_isolation_and_no_record_counts_twice() {
         let mut node = Node::default();
-        let (isolated, closed) = (
-            Standing { is_isolated: true, ..open(1, 5, 0) },
-            Standing { version: 3, closed_in: 3, ..Standing::default() },
-        );
+        let isolated = Standing { is_isolated: true, ..open(1, 5, 0) };
         assert_eq!(
-            [isolated, open(2, 5, 0), closed].map(|standing| node.follow_at(standing, 0)),
+            [isolated, open(2, 5, 0), closed(3, 3)].map(|standing| node.follow_at(standing, 0)),
             [Isolated, Isolated, Closed]
         );
         let again = Standing { closed_in: 3, ..open(4, 5, 0) };

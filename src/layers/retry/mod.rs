@@ -9,7 +9,7 @@ pub use builder::NextAttempt;
 pub use options::{BackoffType, RetryOptions, WhenExhausted};
 
 use crate::engine::rules::{Budget, Rules};
-use crate::engine::{Has, Needs, OVER_BUDGET, Resending, Step, Strategy};
+use crate::engine::{Has, Needs, OVER_BUDGET, Step, Strategy};
 
 super::layer::aliases! {
     /// Tries again after a fault, with a wait that grows.
@@ -68,14 +68,14 @@ impl Strategy for Retry {
     }
 
     fn needs(&self) -> Needs {
-        let resending = Resending {
-            max_delay: self.options.max_delay,
-            prefers_last_outcome: self.options.when_exhausted == WhenExhausted::LastOutcome,
-            budget: self.budget.clone(),
-        };
-        let replay = self.options.max_retries > 0 || self.for_conflicts.is_some();
         let counters =
             [&retrying::RETRIES].into_iter().chain(self.budget.as_ref().map(|_| &OVER_BUDGET));
-        Needs { replay, resending: Some(resending), ..Needs::counting(counters) }
+        Needs {
+            replay: self.options.max_retries > 0 || self.for_conflicts.is_some(),
+            max_delay: Some(self.options.max_delay),
+            prefers_last_outcome: self.options.when_exhausted == WhenExhausted::LastOutcome,
+            budget: self.budget.clone(),
+            ..Needs::counting(counters)
+        }
     }
 }

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use super::replay_buffer::{FailureFlag, Polled, ReplayBuffer};
 use super::stall::StallTimer;
-use crate::engine::classify;
-use crate::engine::{BodyEnd, Cancel, Guards, nesting};
+use crate::engine::{BodyEnd, Cancel, Guards, classify, nesting};
 use crate::errors::verdict::Health;
 use crate::errors::{self, BoxError, FaultView, grpc};
 use crate::util::time::{Moment, nanos};

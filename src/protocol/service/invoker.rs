@@ -7,9 +7,8 @@ use tower_service::Service;
 
 use super::clients::Clients;
 use super::mode::Delivery;
-use crate::engine::Typed;
 use crate::engine::caching::Fork;
-use crate::engine::{Attempt, Background, Invoker, Launch};
+use crate::engine::{Attempt, Background, Invoker, Launch, Typed};
 use crate::errors::sealed::AnyThread;
 use crate::errors::{BoxError, Unwrapped};
 use crate::options::Endpoint;

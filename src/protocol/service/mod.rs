@@ -17,8 +17,7 @@ use tower_service::Service;
 
 use super::{LayerFacts, Replay, ServiceId};
 use crate::engine::caching::RouteCaches;
-use crate::engine::classify;
-use crate::engine::{CallFuture, Invoker, PlanGuard, Protocol, Stack};
+use crate::engine::{CallFuture, Invoker, PlanGuard, Protocol, Stack, classify};
 use crate::errors::BoxError;
 use crate::errors::verdict::Marks;
 use crate::options::Endpoint;
