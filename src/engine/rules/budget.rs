@@ -141,10 +141,7 @@ impl Account {
 mod tests {
     use super::*;
     use crate::util::sync::explore;
-
-    fn at(seconds: u64) -> Moment {
-        Moment::default() + Duration::from_secs(seconds)
-    }
+    use crate::util::time::testing::at;
 
     fn budget(ratio: f64, minimum: u32) -> Budget {
         Budget::new(&BudgetOptions::default().ratio(ratio).minimum(minimum), None)

@@ -87,8 +87,9 @@ impl Evidence {
 
 #[cfg(test)]
 mod tests {
-    use super::super::machine::tests::{at, options, secs};
+    use super::super::machine::tests::options;
     use super::*;
+    use crate::util::time::testing::{at, secs};
 
     #[test]
     fn each_cause_has_its_streak_up_to_a_bound_and_a_success_ends_them_all() {

@@ -229,14 +229,7 @@ pub mod tests {
     use Health::{Bad, Good, Neutral};
 
     use super::*;
-
-    pub fn at(seconds: u64) -> Moment {
-        Moment::default() + secs(seconds)
-    }
-
-    pub fn secs(seconds: u64) -> Duration {
-        Duration::from_secs(seconds)
-    }
+    use crate::util::time::testing::{at, secs};
 
     /// It opens on one fault, for 10 s.
     pub fn options() -> Options {

@@ -220,10 +220,10 @@ mod tests {
     use super::*;
     use crate::engine::Strategy;
     use crate::engine::rules::{Builder, Rules};
-    use crate::layers::circuit::tests::at;
     use crate::layers::{CircuitBreakerOptions, HttpOptions};
     use crate::telemetry::{Identity, OperationId};
     use crate::util::sync::{explore, spawn};
+    use crate::util::time::testing::at;
 
     const BAD: Observation<'_> = Observation { health: Health::Bad, fault: None };
 

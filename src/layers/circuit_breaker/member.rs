@@ -136,7 +136,8 @@ mod tests {
 
     use super::*;
     use crate::errors::verdict::Health::{self, Bad, Good, Neutral};
-    use crate::layers::circuit::tests::{at, call, options, secs};
+    use crate::layers::circuit::tests::{call, options};
+    use crate::util::time::testing::{at, secs};
 
     #[derive(Default)]
     struct Node(Member, Machine);

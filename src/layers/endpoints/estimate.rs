@@ -116,10 +116,7 @@ impl Estimate {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn millis(count: u64) -> Duration {
-        Duration::from_millis(count)
-    }
+    use crate::util::time::testing::millis;
 
     fn age(now: u64, rounds: f64) -> Age {
         Age { now: Moment::default() + millis(now), rounds }

@@ -133,16 +133,9 @@ impl Pressure {
 mod tests {
     use super::*;
     use crate::options::Priority::{Background, Critical, Low, Normal};
+    use crate::util::time::testing::{at_millis as at, millis};
 
     const NOBODY: [bool; 4] = [false; 4];
-
-    fn millis(count: u64) -> Duration {
-        Duration::from_millis(count)
-    }
-
-    fn at(count: u64) -> Moment {
-        Moment::default() + millis(10_000 + count)
-    }
 
     /// When it first sheds, with a call and a tick each so many milliseconds, and the lag by then.
     fn first_shed(calls: usize, ticks: u64, lag: impl Fn(u64) -> u64) -> (Pressure, Option<u64>) {

@@ -65,12 +65,9 @@ mod tests {
     use super::super::RateLimiterOptions;
     use super::super::plans::Plans;
     use super::*;
+    use crate::util::time::testing::at_millis as at;
 
     const BURST: u32 = 4;
-
-    fn at(millis: u64) -> Moment {
-        Moment::default() + Duration::from_millis(1_000_000 + millis)
-    }
 
     fn each_second(most: u32) -> Limit {
         let options =

@@ -178,10 +178,7 @@ mod tests {
     use std::num::NonZeroU32;
 
     use super::*;
-
-    fn at(millis: u64) -> Moment {
-        Moment::default() + Duration::from_millis(1_000_000 + millis)
-    }
+    use crate::util::time::testing::at_millis as at;
 
     /// Two calls in a second, and a cost of 10 in four.
     fn limits() -> Arc<[Limit]> {

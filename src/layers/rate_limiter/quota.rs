@@ -61,10 +61,7 @@ mod tests {
     use super::super::plans::Plans;
     use super::*;
     use crate::util::sync::{explore, spawn};
-
-    fn at(millis: u64) -> Moment {
-        Moment::default() + Duration::from_millis(millis)
-    }
+    use crate::util::time::testing::at_millis as at;
 
     fn options(limit: u32) -> Options {
         Options::default().max_requests(limit).window(Duration::from_millis(6_400))

@@ -95,10 +95,7 @@ impl ServerLimits {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn at(seconds: u64) -> Moment {
-        Moment::default() + Duration::from_secs(seconds)
-    }
+    use crate::util::time::testing::at;
 
     fn left(left: u64, seconds: u64) -> Option<Remainder> {
         Some(Remainder { left, reset: Duration::from_secs(seconds) })
@@ -137,8 +134,7 @@ mod tests {
 
     #[test]
     fn a_reply_that_asks_for_nothing_holds_no_call_that_read_the_clock_before_it() {
-        let (mut server, early) =
-            (ServerLimits::default(), Moment::default() + Duration::from_secs(1));
+        let (mut server, early) = (ServerLimits::default(), at(1));
         let over = Some(Remainder { left: 0, reset: Duration::ZERO });
         for reply in [Reply::default(), Reply { calls: over, ..Reply::default() }] {
             server.record(reply, Sent::default(), Duration::MAX, early + Duration::from_micros(5));

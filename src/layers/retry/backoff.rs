@@ -44,10 +44,7 @@ impl RetryOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn ms(millis: u64) -> Duration {
-        Duration::from_millis(millis)
-    }
+    use crate::util::time::testing::millis as ms;
 
     #[test]
     fn a_linear_wait_grows_by_its_base() {

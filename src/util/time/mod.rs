@@ -5,6 +5,8 @@ mod calendar;
 mod latencies;
 mod moment;
 mod sliding;
+#[cfg(test)]
+pub mod testing;
 mod thread_clock;
 
 pub use alarm::Alarm;
