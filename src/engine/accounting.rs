@@ -68,7 +68,6 @@ impl Watch {
     }
 
     #[cold]
-    #[inline(never)]
     fn fail<Set: Stack>(&mut self, failure: &Failure, call: &mut StepContext<'_, Set>) {
         if self.started == Moment::NEVER && !call.rules().identity.traffic.is_kept() {
             return;

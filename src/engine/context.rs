@@ -342,7 +342,6 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     }
 
     /// Whether a fault would go to a fallback.
-    #[inline]
     pub fn may_fall_back(&self) -> bool {
         let fallbacks = &self.rules().code.fallbacks;
         (self.facts.has_fallback || fallbacks.iter().any(|fallback| self.fits(fallback)))

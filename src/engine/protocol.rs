@@ -53,7 +53,6 @@ pub trait Protocol: AnyProtocol + Caching<Self::Output> + Sized {
     fn mark_exhausted(&mut self, _output: Option<&mut Self::Output>) {}
 
     /// Whether a success is a client error, such as a 404, which says nothing of how long work takes.
-    #[inline]
     fn was_turned_away(&self, _output: &Self::Output) -> bool {
         false
     }

@@ -95,7 +95,6 @@ fn overrule(ours: Verdict, users: Verdict) -> Verdict {
 }
 
 #[cold]
-#[inline(never)]
 fn failed<Set: Stack>(error: Sealed, nested: Report, call: &StepContext<'_, Set>) -> Outcome {
     let (unwrapped, rules) = (call.unwrap_nested(&error), call.rules());
     let is_in_doubt = unwrapped.give_up.is_some_and(|give_up| give_up.kind == Kind::CommitUnknown);

@@ -45,7 +45,6 @@ impl<T, Request: 'static> AnyProtocol for Opaque<T, Request> {
         self.marks.charge.clone()
     }
 
-    #[inline]
     fn identify(&self, per: &Per, _: &Rules, key: &mut dyn Hasher) -> Result<(), Unidentified> {
         match (per, &self.request) {
             (Per::Key(function), Some(request)) => {

@@ -43,7 +43,6 @@ pub static FAILURES: [Metric; 5] = {
 
 impl AttemptEnd {
     /// Returns its index in [`TYPES`].
-    #[inline]
     fn index(&self) -> usize {
         match self {
             Self::Failed(cause) => cause.kind() as usize,
@@ -65,7 +64,6 @@ impl AttemptEnd {
 
 impl Reporter<'_> {
     /// Makes an attempt's span only if somebody listens, as with the call's [span](Self::span).
-    #[inline]
     pub fn attempt_span(number: u32, endpoint: Option<&Endpoint>) -> Option<Box<Span>> {
         #[cold]
         fn open(number: u32, endpoint: Option<&Endpoint>) -> Box<Span> {

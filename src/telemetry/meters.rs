@@ -156,7 +156,6 @@ impl RecorderMeters<'_> {
         id_of(self.recorder)
     }
 
-    #[inline]
     pub fn count(&self, metric: &'static Metric) {
         self.with_series(metric, Handle::counter, |series| series.count(1, self.recorder));
     }
@@ -171,7 +170,6 @@ impl RecorderMeters<'_> {
         self.with_series(metric, || Handle::reading(value), set);
     }
 
-    #[inline]
     pub fn add(&self, metric: &'static Metric, change: i8) {
         self.with_series(metric, Handle::level, |series| {
             if let Handle::Level(gauge, ours) = &series.handle {
@@ -181,7 +179,6 @@ impl RecorderMeters<'_> {
         });
     }
 
-    #[inline]
     pub fn time(&self, metric: &'static Metric, took: Duration) {
         self.with_series(metric, Handle::histogram, |series| series.time(took, self.recorder));
     }

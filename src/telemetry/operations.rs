@@ -24,7 +24,6 @@ const ALIAS_PROBES: usize = 4;
 pub struct OperationName(SmallVec<[u8; 96]>);
 
 impl OperationName {
-    #[inline]
     pub fn push(&mut self, part: &str) -> &mut Self {
         self.0.extend_from_slice(part.as_bytes());
         self
@@ -116,7 +115,6 @@ impl Operations {
         self.find(OperationName::default().push(name))
     }
 
-    #[inline]
     pub fn find(&self, name: &OperationName) -> OperationId {
         if name.0.is_empty() { OperationId::Whole } else { self.search(&name.0, MOST_LISTED) }
     }
@@ -177,7 +175,6 @@ impl Operations {
         OperationId::Unlisted(origin())
     }
 
-    #[inline]
     fn listed(&self, id: &OperationId) -> &Operation {
         let found = match id {
             OperationId::Listed(at) => self.table.0.get().and_then(|s| s[*at].get()),
@@ -186,7 +183,6 @@ impl Operations {
         found.map_or(&self.whole, |operation| operation)
     }
 
-    #[inline]
     pub fn origin<'a>(&'a self, id: &'a OperationId) -> &'a Origin {
         match id {
             OperationId::Unlisted(origin) => origin,
@@ -194,7 +190,6 @@ impl Operations {
         }
     }
 
-    #[inline]
     pub(super) fn meters(&self, id: &OperationId) -> &Meters {
         match id {
             OperationId::Unlisted(_) => &self.other,

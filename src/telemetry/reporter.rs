@@ -53,12 +53,10 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    #[inline]
     pub fn origin(self) -> &'a Origin {
         self.identity.operations.origin(self.operation)
     }
 
-    #[inline]
     pub(super) fn meters(self) -> &'a Meters {
         self.identity.operations.meters(self.operation)
     }
@@ -113,7 +111,6 @@ impl<'a> Reporter<'a> {
     }
 
     /// Adds this call to a gauge, until [`count_out`](Self::count_out).
-    #[inline]
     pub fn count_in(self, gauge: &'static Metric, now: Moment) -> Counted {
         let count_in = |meters: RecorderMeters<'_>| {
             meters.add(gauge, 1);
@@ -122,7 +119,6 @@ impl<'a> Reporter<'a> {
         Counted(if is_recording() { self.meters().at(now, count_in) } else { 0 })
     }
 
-    #[inline]
     pub fn count_out(self, gauge: &'static Metric, counted: Counted) {
         if counted.0 == 0 {
             return;

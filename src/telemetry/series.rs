@@ -29,7 +29,6 @@ impl Metric {
         self
     }
 
-    #[inline]
     pub(super) fn index(&self) -> usize {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         *self.index.get_or_init(|| NEXT.fetch_add(1, Relaxed))
@@ -101,7 +100,6 @@ impl Series {
     }
 
     /// Adds to a counter. Adding 0 makes the series exist, and keeps it from looking idle.
-    #[inline]
     pub fn count(&self, amount: u64, recorder: &dyn Recorder) {
         if let Handle::Counter(counter) = &self.handle {
             counter
@@ -110,7 +108,6 @@ impl Series {
         }
     }
 
-    #[inline]
     pub fn time(&self, took: Duration, recorder: &dyn Recorder) {
         if let Handle::Histogram(histogram) = &self.handle {
             histogram

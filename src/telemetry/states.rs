@@ -66,7 +66,6 @@ macro_rules! endings {
                 [$($label),*][self as usize]
             }
 
-            #[inline]
             pub(super) fn metric(self) -> &'static Metric {
                 static EXECUTIONS: [Metric; Ending::ALL.len()] = [$(
                     Metric::new("resilience_executions_total", "Calls, by how they ended.")

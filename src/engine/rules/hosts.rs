@@ -31,7 +31,6 @@ impl Hosts {
         self.called.iter().filter_map(|slot| Some(&**slot.get()?))
     }
 
-    #[inline]
     pub fn is_accepted(&self, host: &str) -> bool {
         self.accepted.load().contains(host)
     }

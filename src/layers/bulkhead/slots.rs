@@ -48,12 +48,10 @@ fn working(state: u64) -> u32 {
 }
 
 impl Slots {
-    #[inline]
     pub fn limit(&self, max: &AtomicU32) -> u32 {
         self.cap().unwrap_or(u32::MAX).min(max.load(SeqCst))
     }
 
-    #[inline]
     pub fn cap(&self) -> Option<u32> {
         Some(self.cap.load(SeqCst)).filter(|cap| *cap > 0)
     }
@@ -70,13 +68,11 @@ impl Slots {
         self.state.load(SeqCst) == 0
     }
 
-    #[inline]
     fn has_slot(&self, state: u64, max: &AtomicU32, is_critical: bool) -> bool {
         (state as u32) < max.load(SeqCst)
             && (self.cap().is_none_or(|cap| working(state) < cap) || is_critical)
     }
 
-    #[inline]
     pub fn try_enter(&self, max: &AtomicU32) -> bool {
         let enter =
             |state| (state & QUEUED == 0 && self.has_slot(state, max, false)).then(|| state + CALL);
@@ -84,14 +80,12 @@ impl Slots {
     }
 
     /// Says that a call has its answer, and keeps its slot only for the response's body.
-    #[inline]
     pub fn begin_stream(&self, max: &AtomicU32) {
         if self.state.fetch_add(STREAM, SeqCst) & QUEUED != 0 {
             self.grant(max);
         }
     }
 
-    #[inline]
     pub fn leave(&self, max: &AtomicU32, was_stream: bool) {
         if self.state.fetch_sub(CALL + STREAM * u64::from(was_stream), SeqCst) & QUEUED != 0 {
             self.grant(max);
@@ -159,7 +153,6 @@ impl Slots {
     }
 
     /// Returns whether a call that arrives now must be reported to the adaptive limit.
-    #[inline]
     pub fn is_check_due(&self, now: Moment) -> bool {
         now.bits() >= self.check_at.load(SeqCst)
     }

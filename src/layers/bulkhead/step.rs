@@ -55,7 +55,6 @@ struct Slot {
 }
 
 impl Slot {
-    #[inline]
     fn slots(&self, bulkhead: &Bulkhead) -> Address {
         Address::of(bulkhead.shared.slots_by_key.get(&self.entry))
     }
@@ -67,7 +66,6 @@ impl Slot {
     }
 
     /// Only an adaptive limit tells streams from other calls. Returns whether this is one.
-    #[inline]
     fn begin_stream(&self, Bulkhead { options, shared }: &Bulkhead) -> bool {
         if options.adaptive {
             shared.slots_by_key.get(&self.entry).begin_stream(&shared.limit);

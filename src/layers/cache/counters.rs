@@ -64,7 +64,6 @@ impl Counters {
         Arc::new(Self { stripes: Default::default(), whole })
     }
 
-    #[inline]
     pub fn count(&self, served: Served, reporter: Reporter<'_>) {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local! {

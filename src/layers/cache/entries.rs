@@ -102,7 +102,6 @@ impl Entries {
         Arc::new(Self { table, max_size, max_entry_size, recording, reservations, next_id })
     }
 
-    #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Row> {
         let is_invalidated = |it: &Row| matches!(it, Row::Entry(it) if !it.version.is_current());
         let row = self.table.get(key)?;

@@ -37,19 +37,16 @@ pub struct Freshness {
 
 impl CacheEntry {
     /// Returns the age, which includes the time that the fetch took (RFC 9111, section 4.2.3).
-    #[inline]
     pub fn age(&self, now: Moment) -> Duration {
         self.freshness.age.saturating_add(now.since(self.requested_at))
     }
 
-    #[inline]
     pub fn expires(&self, options: &CacheOptions) -> Moment {
         let Some(lifetime) = self.freshness.lifetime else { return self.received_at + options.ttl };
         let without_age = self.requested_at + lifetime;
         Moment::from_bits(without_age.bits().saturating_sub(nanos(self.freshness.age)))
     }
 
-    #[inline]
     pub fn is_fresh(&self, options: &CacheOptions, now: Moment) -> bool {
         now < self.expires(options)
     }

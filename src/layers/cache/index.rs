@@ -96,13 +96,11 @@ fn void(resource: Weak<Resource>) -> Option<Arc<Resource>> {
 
 impl Version {
     /// Returns whether no write is known to have changed the resource.
-    #[inline]
     pub fn is_current(&self) -> bool {
         self.resource.is_current.load(Acquire)
     }
 
     /// Returns whether the version is current, and no write has ended with an unknown result.
-    #[inline]
     pub fn is_certain(&self) -> bool {
         self.is_current() && self.resource.doubts.load(Acquire) == self.doubts
     }

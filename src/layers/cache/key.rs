@@ -76,7 +76,6 @@ impl KeyBuffer {
         self.0.extend_from_slice(part);
     }
 
-    #[inline]
     fn push_url(&mut self, url: Url<'_>) {
         for part in [url.scheme, url.authority, url.path, url.query.unwrap_or_default()] {
             self.push(part);

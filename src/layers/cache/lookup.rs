@@ -71,7 +71,6 @@ fn satisfies<Set: Has<Cache>>(
 }
 
 /// Joins or starts a fetch. Returns `None` if an entry has been stored since `row` was read.
-#[inline(never)]
 fn miss<Set: Has<Cache>, Inner: Step<Set>>(
     cache: &Cache,
     key: Key,

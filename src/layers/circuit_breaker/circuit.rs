@@ -84,7 +84,6 @@ impl Circuit {
         }
     }
 
-    #[inline(always)]
     pub fn is_isolated(&self) -> bool {
         self.gate.load(Acquire) == ISOLATED
     }

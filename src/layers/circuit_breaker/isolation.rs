@@ -81,7 +81,6 @@ impl Breaker {
         }
     }
 
-    #[inline]
     pub(super) fn may_have_other_isolations(&self) -> bool {
         self.other_isolations.may_exist.load(Relaxed)
             || self.fleet.as_ref().is_some_and(Fleet::has_seen_isolation)

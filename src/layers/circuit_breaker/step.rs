@@ -97,7 +97,6 @@ impl<'a> Observation<'a> {
 
 impl Breaker {
     /// A circuit that the whole policy shares is not reported under the call's operation.
-    #[inline]
     pub(super) fn reporter<'a>(
         &self,
         rules: &'a Rules,
@@ -183,7 +182,6 @@ impl Breaker {
 
 impl Pass {
     /// A probe's pass is never kept for later, so the note need not say that it is one.
-    #[inline]
     fn into_note(self) -> Note {
         debug_assert!(!self.ticket.is_probe);
         Note { entry: self.entry.erase(), number: self.ticket.epoch }

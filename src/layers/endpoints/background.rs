@@ -35,7 +35,6 @@ impl LookUps {
         this
     }
 
-    #[inline]
     pub fn keep_running(self: &Arc<Self>) {
         if !self.is_running.load(SeqCst) {
             self.start();
@@ -125,7 +124,6 @@ async fn look_up(url: Arc<EndpointUrl>, by: Arc<LookUps>) -> (Arc<str>, Vec<Sock
 
 impl Endpoints {
     /// Starts the health checks that are due. Returns whether it can, which takes a runtime.
-    #[inline(never)]
     pub(super) fn check_health(&self, is_well: &HealthCheck, now: Moment) -> bool {
         let Ok(runtime) = Handle::try_current() else { return false };
         while let Some((lease, endpoint)) = self.shared.change(|pool| {

@@ -59,7 +59,6 @@ impl Estimate {
 
     /// The logarithm of latency times calls. `typical` stands in for a latency that is unknown, and
     /// `busiest` for the calls of an endpoint that has few only because it does not serve them.
-    #[inline]
     pub fn cost(&self, typical: f32, busiest: u32, age: Age) -> f32 {
         let mut cost = self.log.unwrap_or(typical);
         if self.in_flight > 0 {
@@ -78,7 +77,6 @@ impl Estimate {
         (self.log, self.sampled, self.used, self.is_unproven) = (None, age.rounds, age, false);
     }
 
-    #[inline]
     pub fn begin(&mut self, age: Age) {
         if self.in_flight == 0 || self.silent_since == Moment::NEVER {
             self.silent_since = age.now;
@@ -88,7 +86,6 @@ impl Estimate {
     }
 
     /// `typical` is moved along by each answer.
-    #[inline]
     pub fn end(&mut self, sample: Sample, typical: &mut Option<f32>, age: Age) {
         self.in_flight = self.in_flight.saturating_sub(1);
         let weight = ((age.rounds - self.sampled) as f32 / STALE_ROUNDS).clamp(LEAST_WEIGHT, 1.0);

@@ -145,7 +145,6 @@ impl Endpoints {
 
 impl Lease {
     /// `is_counted` says that the success has been recorded already.
-    #[inline]
     fn into_note(self, is_counted: bool) -> Note {
         let number = u64::from(self.epoch) << 32 | u64::from(self.id) << 16 | u64::from(is_counted);
         Note { entry: Entry::Whole, number }

@@ -42,7 +42,6 @@ impl Report {
         self.out_since.lock().get(endpoint).copied()
     }
 
-    #[inline(never)]
     pub fn attempt(
         &self,
         endpoint: &EndpointName,

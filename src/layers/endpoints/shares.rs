@@ -28,7 +28,6 @@ impl Shares {
     }
 
     /// The index of the next pick's weight.
-    #[inline]
     pub fn next(&mut self) -> usize {
         self.position = (self.position + self.stride) % self.ends.last().unwrap_or(&1);
         self.ends.partition_point(|end| *end <= self.position)

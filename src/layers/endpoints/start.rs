@@ -64,7 +64,6 @@ impl Endpoints {
         Poll::Ready(Err(Refusal::MissingClient))
     }
 
-    #[inline(always)]
     fn poll_lease<Set: Has<Endpoints>>(
         &self,
         call: &mut StepContext<'_, Set>,

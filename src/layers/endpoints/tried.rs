@@ -15,7 +15,6 @@ pub struct Visits {
 }
 
 impl Visits {
-    #[inline]
     pub fn add(&mut self, id: EndpointId) {
         match self.first {
             None => self.first = Some(id),

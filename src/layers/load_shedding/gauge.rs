@@ -100,7 +100,6 @@ impl Gauge {
     }
 
     /// Records that a call has come, and returns the lag.
-    #[inline]
     fn record_call(&self, priority: Priority, now: Moment) -> Duration {
         for flag in [&self.is_used, &self.seen[priority.rank()]] {
             // Reading first keeps the threads from writing to one cache line on every call.
@@ -111,7 +110,6 @@ impl Gauge {
         self.lag(now)
     }
 
-    #[inline]
     fn lag(&self, now: Moment) -> Duration {
         now.since(Moment::from_bits(self.due.load(Relaxed)))
     }

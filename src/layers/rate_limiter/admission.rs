@@ -66,7 +66,6 @@ impl Admission {
     }
 }
 
-#[inline]
 fn amount(charge: &Charge) -> u32 {
     charge.cost.as_ref().map_or(1, |cost| cost.amount)
 }

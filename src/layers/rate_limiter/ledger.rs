@@ -58,7 +58,6 @@ impl Ledger {
         self.extras.get_or_insert_default()
     }
 
-    #[inline]
     fn window_of(&mut self, index: usize, limit: &Limit) -> &mut Window {
         if index == 0 {
             return &mut self.window;
@@ -72,7 +71,6 @@ impl Ledger {
         &mut also[at].1
     }
 
-    #[inline]
     fn fits_in(&mut self, index: usize, limit: &Limit, amount: u64, now: Moment) -> Moment {
         match limit.burst {
             Some(burst) => self.bucket.fits_at(limit, burst, amount, now),
@@ -80,7 +78,6 @@ impl Ledger {
         }
     }
 
-    #[inline]
     pub fn fit(&mut self, limits: &[Limit], demand: Demand, now: Moment) -> Fit {
         let allowed =
             self.extras.as_ref().map_or(now, |extras| extras.server.allows_at(demand, now));
@@ -95,7 +92,6 @@ impl Ledger {
     }
 
     /// Takes from every limit, whether or not it has room.
-    #[inline]
     pub fn take(&mut self, limits: &[Limit], cost: u32, at: Moment) -> Receipt {
         for (index, limit) in limits.iter().enumerate() {
             match limit.burst {

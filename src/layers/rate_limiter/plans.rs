@@ -20,12 +20,10 @@ impl Plans {
         Self { base: limits(options, &PlanOptions::default()), named: named.collect() }
     }
 
-    #[inline]
     pub fn find(&self, plan: Plan) -> Option<&Arc<[Limit]>> {
         self.named.get(&plan)
     }
 
-    #[inline]
     pub fn of(&self, plan: Option<Plan>) -> &Arc<[Limit]> {
         plan.and_then(|plan| self.find(plan)).unwrap_or(&self.base)
     }

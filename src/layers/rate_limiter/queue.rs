@@ -61,14 +61,12 @@ impl Queue {
 }
 
 impl Ledger {
-    #[inline]
     pub fn has_queue(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| !extras.queue.is_empty())
     }
 
     /// Returns when a new call would have its turn. The turn may come later still if different
     /// limits hold up the calls ahead of it.
-    #[inline]
     pub fn fit_behind_queue(&mut self, limits: &[Limit], cost: u32, now: Moment) -> Fit {
         let (mut demand, mut due) = (Demand::one(cost), now);
         if let Some(extras) = &self.extras
@@ -83,7 +81,6 @@ impl Ledger {
     }
 
     /// Takes a permit dated `at`, if the call fits by then behind those that are queued.
-    #[inline]
     pub fn try_take(
         &mut self,
         limits: &[Limit],
@@ -109,7 +106,6 @@ impl Ledger {
     }
 
     /// Admits the calls whose turn has come, and returns when the next one fits.
-    #[inline(never)]
     pub fn serve(&mut self, now: Moment) -> Option<Fit> {
         let mut has_moved = false;
         loop {

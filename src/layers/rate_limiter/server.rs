@@ -49,14 +49,12 @@ pub struct ServerLimits {
 }
 
 impl ServerLimits {
-    #[inline]
     pub fn send(&mut self, cost: u32) -> Sent {
         self.sent =
             Sent { calls: self.sent.calls + 1, cost: self.sent.cost.saturating_add(cost.into()) };
         self.sent
     }
 
-    #[inline]
     pub fn allows_at(&self, demand: Demand, now: Moment) -> Moment {
         let under =
             |ceiling: Ceiling, total: u64| if total > ceiling.total { ceiling.until } else { now };

@@ -33,7 +33,6 @@ fn grain(limit: &Limit) -> Duration {
 impl Window {
     /// Returns when `amount` fits, which is `now` or later. The demand of a whole queue may exceed
     /// the limit, and then takes several windows.
-    #[inline]
     pub fn fits_at(&mut self, limit: &Limit, amount: u64, now: Moment) -> Moment {
         while let Some(oldest) = self.batches.front()
             && oldest.taken_at + limit.window <= now
@@ -48,7 +47,6 @@ impl Window {
         }
     }
 
-    #[inline(never)]
     fn fits_later(&mut self, limit: &Limit, amount: u64, now: Moment) -> Moment {
         // Only a longer window, before a reload, can have dated a batch further ahead.
         let horizon = now + limit.max_wait + limit.window;
@@ -67,7 +65,6 @@ impl Window {
         at + (limit.window + grain(limit)).saturating_mul(laps.try_into().unwrap_or(u32::MAX))
     }
 
-    #[inline]
     pub fn take(&mut self, limit: &Limit, amount: u64, at: Moment) {
         self.taken += amount;
         match self.batches.back_mut() {
@@ -103,7 +100,6 @@ impl Window {
     }
 
     /// Adds to the newest batch the calls that were counted elsewhere.
-    #[inline]
     pub fn catch_up(&mut self, calls: u64) {
         if let Some(last) = self.batches.back_mut() {
             last.amount += calls;

@@ -34,7 +34,6 @@ pub fn send_to<Req: HttpRequest>(endpoint: &Endpoint, head: &mut Req::Head) {
 }
 
 /// Gives a URI the endpoint's scheme, host and port.
-#[inline]
 pub fn replace_in(uri: &mut Uri, Endpoint { url, address }: &Endpoint) {
     let address = address.and_then(|address| address.to_string().parse().ok());
     let mut parts = std::mem::take(uri).into_parts();

@@ -48,7 +48,6 @@ impl CacheFacts {
 struct FetchedBy(Vec<u64>);
 
 impl<Req: HttpRequest, Res: HttpResponse> Cacheable for HttpCall<Req, Res> {
-    #[inline]
     fn cache_request(&self) -> Option<CacheRequest<'_>> {
         let head = self.head.as_ref()?;
         let (view, url) = (Req::view(head), Req::url(head));
@@ -134,7 +133,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Caching<Res::Output> for HttpCall<Req,
         }))
     }
 
-    #[inline]
     fn replay(&self, kept: Replayed<'_>, stale: Option<Stale>) -> Option<Res::Output> {
         let Replayed::Http(mut response) = kept else { return None };
         if let Some(stale) = stale {

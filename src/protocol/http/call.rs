@@ -177,7 +177,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Protocol for HttpCall<Req, Res> {
         }
     }
 
-    #[inline]
     fn was_turned_away(&self, output: &Res::Output) -> bool {
         Res::status(output).is_client_error()
     }

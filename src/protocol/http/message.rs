@@ -118,7 +118,6 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
         Some((uri.scheme_str().unwrap_or_default(), uri.authority()?.as_str()))
     }
 
-    #[inline]
     fn set_destination(head: &mut Parts, endpoint: &Endpoint) {
         super::address::replace_in(&mut head.uri, endpoint);
     }
@@ -132,7 +131,6 @@ impl<B: Body + Send + 'static> HttpRequest for Request<B> {
         !self.body().is_end_stream() && self.body().size_hint().exact() != Some(0)
     }
 
-    #[inline]
     fn url(head: &Parts) -> Url<'_> {
         (&head.uri).into()
     }
@@ -218,7 +216,6 @@ where
         response.map(ResponseBody::own)
     }
 
-    #[inline]
     fn status(output: &Self::Output) -> StatusCode {
         output.status()
     }
@@ -256,7 +253,6 @@ where
         (output.version(), output.extensions(), None)
     }
 
-    #[inline]
     fn replay<Req: HttpRequest>(response: Response<Bytes>, _: &Req::Head) -> Self::Output {
         response.map(|bytes| ResponseBody::own(Full::new(bytes).map_err(Into::into).boxed_unsync()))
     }

@@ -125,7 +125,6 @@ impl HttpResponse for Response {
         response.map(|body| Body::wrap(ResponseBody::<Body>::own(body))).into()
     }
 
-    #[inline]
     fn status(output: &Self::Output) -> StatusCode {
         output.status()
     }

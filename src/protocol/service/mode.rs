@@ -179,7 +179,6 @@ impl<Proto: Protocol + DefaultDelivery<E, Way: Delivery<Proto, E>>, E> Delivery<
     type Error = <Proto::Way as Delivery<Proto, E>>::Error;
     const RESPONDS: bool = Proto::Way::RESPONDS;
 
-    #[inline]
     fn deliver(error: PolicyError<E>, request: &Proto) -> Result<Proto::Output, Self::Error>
     where
         E: 'static,

@@ -40,7 +40,6 @@ pub struct RequestDirectives {
 
 impl RequestDirectives {
     /// Returns `None` for a request that bypasses the cache.
-    #[inline]
     pub fn of(request: &HttpCacheRequest<'_>) -> Option<Self> {
         if !matches!(*request.method, Method::GET | Method::HEAD) || request.is_more_than_a_head {
             return None;
@@ -95,7 +94,6 @@ impl Conditions {
 }
 
 /// `baggage` does not count as a tracing header, since it may name a user.
-#[inline]
 pub fn is_tracing_id(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),

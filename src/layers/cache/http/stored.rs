@@ -102,7 +102,6 @@ impl Stored {
     }
 
     /// `age` is `None` for a response that has just been confirmed.
-    #[inline]
     pub fn response(&self, age: Option<Duration>, status: HeaderValue) -> Response<Bytes> {
         let mut response = Response::new(self.body.clone());
         *response.status_mut() = self.status;
@@ -142,7 +141,6 @@ pub fn make_not_modified(response: &mut Response<Bytes>) {
 }
 
 /// Adds our member to `Cache-Status`, after those of caches nearer to the origin.
-#[inline]
 pub fn add_status(headers: &mut HeaderMap, status: HeaderValue) {
     _ = headers.try_append(CACHE_STATUS, status);
 }

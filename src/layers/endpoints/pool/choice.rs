@@ -32,7 +32,6 @@ pub enum NextChoice {
 
 impl Pool {
     /// Chooses the endpoint for an attempt. Returns `None` if all endpoints are isolated.
-    #[inline]
     pub fn pick(&mut self, tried: Option<&Tried>, may_probe: bool, now: Moment) -> Option<Lease> {
         let is_usual = tried.is_none() && self.failing < self.closed;
         let lease = if is_usual
@@ -86,7 +85,6 @@ impl Pool {
         None
     }
 
-    #[inline]
     fn among_those_in_use(&mut self, now: Moment) -> EndpointId {
         if self.balance != Some(Balance::Weighted) {
             return self.better_of_two(&self.in_use, now);
@@ -102,7 +100,6 @@ impl Pool {
     }
 
     /// Draws two endpoints at random and returns the cheaper ("power of two choices").
-    #[inline]
     fn better_of_two(&self, ids: &[EndpointId], now: Moment) -> EndpointId {
         if let [only] = ids {
             return *only;
@@ -126,7 +123,6 @@ impl Pool {
     }
 
     /// Returns whether an endpoint in its slow start passes up this pick.
-    #[inline]
     fn skips_pick(&self, id: EndpointId, now: Moment) -> bool {
         let Some(length) = self.slow_start else { return false };
         let warmth = |since| now.since(since).div_duration_f32(length).max(MIN_WARMTH);

@@ -67,14 +67,12 @@ impl Pool {
 
     /// Returns whether a success counts only once its body has ended, so that broken bodies can
     /// make a streak. An endpoint that seems dead must not wait for the end of a long stream.
-    #[inline]
     pub fn awaits_body(&self, lease: Lease) -> bool {
         let member = self.member(lease.id);
         member.streak > 0 && member.is_closed() && self.failing < self.closed
     }
 
     /// Ends an attempt. Its health is [recorded](Self::record) apart, since a body may yet fail.
-    #[inline]
     pub fn end(&mut self, lease: Lease, sample: Sample, now: Moment) {
         let age = self.age(now);
         let member = &mut self.members[usize::from(lease.id)];
@@ -89,7 +87,6 @@ impl Pool {
         self.member_mut(lease.id).drop_unused_url();
     }
 
-    #[inline]
     pub fn record(&mut self, lease: Lease, health: Health, now: Moment) {
         let member = self.member(lease.id);
         let is_clean = member.streak == 0 && member.machine.state() == CircuitState::Closed;

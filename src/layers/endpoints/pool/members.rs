@@ -60,7 +60,6 @@ impl Pool {
     }
 
     /// Returns whether a call should wait for a look-up, since none of `urls` has an endpoint yet.
-    #[inline]
     pub fn awaits_addresses(&self) -> bool {
         let mut wanted =
             self.sources.iter().filter(|source| !source.is_backup && source.weight > 0);

@@ -108,7 +108,6 @@ pub enum Change {
 }
 
 impl Member {
-    #[inline]
     fn drop_unused_url(&mut self) {
         if !self.is_listed && self.estimate.in_flight == 0 {
             self.url = None;
@@ -197,7 +196,6 @@ impl Pool {
         self.next_probe = Moment::default();
     }
 
-    #[inline]
     fn count_pick(&mut self, id: EndpointId, now: Moment) {
         if self.span_ends <= now {
             self.span_ends = now + SPAN;
