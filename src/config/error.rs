@@ -1,4 +1,4 @@
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use crate::options::canonical;
 
@@ -66,12 +66,8 @@ impl ConfigError {
     }
 }
 
-/// `main` prints its error in this form, so it is the message too.
-impl fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ConfigError({self})")
-    }
-}
+// `main` prints its error in this form, so it is the message too.
+crate::util::debug::debug_as_display!(ConfigError);
 
 impl serde::de::Error for ConfigError {
     fn custom<T: Display>(problem: T) -> Self {

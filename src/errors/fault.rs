@@ -212,8 +212,4 @@ impl fmt::Display for FaultView<'_> {
     }
 }
 
-impl fmt::Debug for FaultView<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "FaultView({self})")
-    }
-}
+crate::util::debug::debug_as_display!(FaultView<'_>);

@@ -1,6 +1,5 @@
 //! Gives every give-up the application's own error body.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -48,11 +47,7 @@ impl RenderLayer {
     }
 }
 
-impl fmt::Debug for RenderLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RenderLayer").finish_non_exhaustive()
-    }
-}
+crate::util::debug::opaque_debug!(RenderLayer);
 
 impl<S> Layer<S> for RenderLayer {
     type Service = Rendering<S>;

@@ -201,8 +201,4 @@ impl fmt::Display for EndpointName {
     }
 }
 
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Endpoint({self})")
-    }
-}
+crate::util::debug::debug_as_display!(Endpoint);

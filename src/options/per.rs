@@ -77,11 +77,7 @@ impl PartialEq for KeyFunction {
 
 impl Eq for KeyFunction {}
 
-impl fmt::Debug for KeyFunction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyFunction").finish_non_exhaustive()
-    }
-}
+crate::util::debug::opaque_debug!(KeyFunction);
 
 impl FromStr for Per {
     type Err = ParseError;

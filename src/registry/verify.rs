@@ -1,7 +1,6 @@
 //! The start-up check for names that nothing defines.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use super::{PlanCell, Registry, global};
 use crate::config::{DEFAULT, nearest};
@@ -125,9 +124,5 @@ impl UndefinedPolicies {
     }
 }
 
-/// `main` prints its error in this form, so it is the message too.
-impl fmt::Debug for UndefinedPolicies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "UndefinedPolicies({self})")
-    }
-}
+// `main` prints its error in this form, so it is the message too.
+crate::util::debug::debug_as_display!(UndefinedPolicies);

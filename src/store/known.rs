@@ -3,7 +3,6 @@
 #![allow(clippy::disallowed_methods, reason = "the store's clock is never paused")]
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::SyncSender;
@@ -181,8 +180,4 @@ impl Watcher {
     }
 }
 
-impl fmt::Debug for Watcher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watcher").finish_non_exhaustive()
-    }
-}
+crate::util::debug::opaque_debug!(Watcher);

@@ -95,10 +95,6 @@ impl fmt::Display for StoreUrl {
     }
 }
 
-impl fmt::Debug for StoreUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "StoreUrl({self})")
-    }
-}
+crate::util::debug::debug_as_display!(StoreUrl);
 
 as_text!(StoreUrl);

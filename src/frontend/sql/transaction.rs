@@ -1,7 +1,6 @@
 //! One attempt at a transaction, whichever the driver.
 
 use std::error::Error;
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
@@ -37,11 +36,7 @@ impl<C> DerefMut for Transaction<'_, '_, C> {
     }
 }
 
-impl<C> fmt::Debug for Transaction<'_, '_, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transaction").finish_non_exhaustive()
-    }
-}
+crate::util::debug::opaque_debug!([C] Transaction<'_, '_, C>);
 
 /// A closure whose future is `Send`, which a bound with `AsyncFnMut` alone cannot ask for.
 #[diagnostic::on_unimplemented(

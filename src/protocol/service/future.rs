@@ -1,4 +1,3 @@
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -33,8 +32,4 @@ where
     }
 }
 
-impl<Set: Stack, Inv: Invoker> fmt::Debug for ResponseFuture<Set, Inv> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+crate::util::debug::opaque_debug!([Set: Stack, Inv: Invoker] ResponseFuture<Set, Inv>);
