@@ -86,7 +86,6 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    #[inline(never)]
     fn measure(self, ending: Ending, (started, now): (Moment, Moment)) {
         static DURATIONS: Metric =
             Metric::new("resilience_duration_seconds", "How long calls took, waits included.");

@@ -95,7 +95,6 @@ impl Sampler {
         Some(Self { entry, cohort })
     }
 
-    #[inline(never)]
     pub fn end<Set: Has<Bulkhead>>(
         &self,
         ending: Ending,

@@ -90,7 +90,6 @@ impl Waiter {
     }
 
     /// Leaves without a slot.
-    #[inline(never)]
     pub fn leave<Set: Has<Bulkhead>>(&self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
         self.withdraw(bulkhead, call);
         let slots = bulkhead.shared.slots_by_key.get(&self.entry);

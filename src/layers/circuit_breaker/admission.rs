@@ -77,7 +77,6 @@ impl Breaker {
     }
 
     /// Each gRPC method has a circuit of its own, and isolating their host covers them all.
-    #[inline(never)]
     fn is_host_isolated<Set: Stack>(&self, now: Moment, call: &StepContext<'_, Set>) -> bool {
         let (rules, origin) = (call.rules(), call.reporter().origin());
         let may_be = self.options.per == Per::Operation || self.may_have_other_isolations();
@@ -89,7 +88,6 @@ impl Breaker {
         circuit.is_isolated()
     }
 
-    #[inline(never)]
     fn admit_slowly<Set: Stack>(
         &self,
         entry: Option<Entry<Circuit>>,
@@ -134,7 +132,6 @@ impl Breaker {
         }
     }
 
-    #[inline(never)]
     fn poll_claim<Set: Stack>(
         &self,
         pass: &mut Option<Pass>,

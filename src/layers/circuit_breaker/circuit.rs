@@ -112,7 +112,6 @@ impl Circuit {
         }
     }
 
-    #[inline(never)]
     fn record_slowly(
         &self,
         ticket: Ticket,

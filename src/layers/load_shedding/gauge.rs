@@ -46,7 +46,6 @@ struct Gauge {
 }
 
 /// Returns whether to shed a call that arrives `now`. Outside a runtime nothing is shed.
-#[inline(never)]
 pub fn should_shed(max_lag: Duration, priority: Priority, now: Moment) -> bool {
     let decide = |cached: &RefCell<Vec<Arc<Gauge>>>| {
         let cached = &mut *cached.borrow_mut();

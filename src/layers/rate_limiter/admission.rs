@@ -93,7 +93,6 @@ impl RateLimiter {
         admission.is_none()
     }
 
-    #[inline(never)]
     fn begin<Set: Has<RateLimiter>>(
         &self,
         role: StepRole,
@@ -159,7 +158,6 @@ impl RateLimiter {
         call.rules().identity.warn_once(Warning::UnknownPlan, message);
     }
 
-    #[inline(never)]
     pub(super) fn poll_admit<Set: Has<RateLimiter>>(
         &self,
         slot: &mut Option<Box<Admission>>,

@@ -36,7 +36,6 @@ impl RateLimiter {
         });
     }
 
-    #[inline(never)]
     pub(super) fn finish<Set: Has<RateLimiter>>(
         &self,
         mut admission: Admission,

@@ -66,7 +66,6 @@ impl Timer {
         }
     }
 
-    #[inline(never)]
     fn for_another_task(idle: Option<Box<Self>>, task: Option<task::Id>, at: Moment) -> Box<Self> {
         let runtime = Handle::current().id();
         if let Some(mut timer) = idle {
