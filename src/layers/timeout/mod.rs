@@ -3,6 +3,7 @@ mod inspect;
 mod options;
 mod step;
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 pub use options::{TimeoutOptions, TimeoutType};
@@ -11,6 +12,7 @@ pub use step::TimeoutStep;
 use crate::engine::rules::Rules;
 use crate::engine::{Has, Needs, Step, Strategy};
 use crate::errors::TimeoutScope;
+use crate::options::Check;
 
 super::layer::aliases! {
     /// Limits the time of a whole call: its queueing, hedges and retries.
@@ -55,65 +57,54 @@ super::layer::aliases! {
     AttemptTimeoutLayer, AttemptTimeoutService: AttemptTimeout
 }
 
-/// One of the two places where a policy has a timeout.
-pub trait Limit: Strategy {
+pub type Timeout = TimeLimit<TimeoutOptions>;
+pub type AttemptTimeout = TimeLimit<Duration>;
+
+/// The options of one of the two places where a policy has a timeout.
+pub trait Limit: Check + 'static {
+    const NAME: &'static str;
     const SCOPE: TimeoutScope;
 
-    fn options(&self) -> &TimeoutOptions;
+    fn in_full(&self) -> TimeoutOptions;
 }
 
-pub struct Timeout(TimeoutOptions);
-
-impl Strategy for Timeout {
+impl Limit for TimeoutOptions {
     const NAME: &'static str = "timeout";
-    const APPLIES_WHEN_JOINED: bool = true;
-    type Options = TimeoutOptions;
-    type CallState = ();
-    type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
+    const SCOPE: TimeoutScope = TimeoutScope::Total;
 
-    fn uses(_: &Self::Options, method: &str) -> bool {
-        matches!(method, "on_timeout")
+    fn in_full(&self) -> TimeoutOptions {
+        self.clone()
+    }
+}
+
+impl Limit for Duration {
+    const NAME: &'static str = "attempt_timeout";
+    const SCOPE: TimeoutScope = TimeoutScope::Attempt;
+
+    fn in_full(&self) -> TimeoutOptions {
+        TimeoutOptions::default().timeout(*self)
+    }
+}
+
+pub struct TimeLimit<L>(TimeoutOptions, PhantomData<fn() -> L>);
+
+impl<L: Limit> Strategy for TimeLimit<L> {
+    const NAME: &'static str = L::NAME;
+    const APPLIES_WHEN_JOINED: bool = true;
+
+    type Options = L;
+    type CallState = ();
+    type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<L, Inner>;
+
+    fn uses(_: &L, method: &str) -> bool {
+        method == "on_timeout"
     }
 
-    fn build(options: &TimeoutOptions, _: Option<&Self>, _: &Rules) -> Self {
-        Self(options.clone())
+    fn build(limit: &L, _: Option<&Self>, _: &Rules) -> Self {
+        Self(limit.in_full(), PhantomData)
     }
 
     fn needs(&self) -> Needs {
         Needs { background: self.0.timeout_type == TimeoutType::Pessimistic, ..Needs::default() }
-    }
-}
-
-impl Limit for Timeout {
-    const SCOPE: TimeoutScope = TimeoutScope::Total;
-
-    fn options(&self) -> &TimeoutOptions {
-        &self.0
-    }
-}
-
-pub struct AttemptTimeout(TimeoutOptions);
-
-impl Strategy for AttemptTimeout {
-    const NAME: &'static str = "attempt_timeout";
-    const APPLIES_WHEN_JOINED: bool = true;
-    type Options = Duration;
-    type CallState = ();
-    type Step<Set: Has<Self>, Inner: Step<Set>> = TimeoutStep<Self, Inner>;
-
-    fn uses(_: &Self::Options, method: &str) -> bool {
-        matches!(method, "on_timeout")
-    }
-
-    fn build(limit: &Duration, _: Option<&Self>, _: &Rules) -> Self {
-        Self(TimeoutOptions::default().timeout(*limit))
-    }
-}
-
-impl Limit for AttemptTimeout {
-    const SCOPE: TimeoutScope = TimeoutScope::Attempt;
-
-    fn options(&self) -> &TimeoutOptions {
-        &self.0
     }
 }

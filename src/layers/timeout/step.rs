@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::Limit;
+use super::{Limit, TimeLimit};
 use crate::engine::{Cancel, Deadline, ExecutionPlan, Expiry, Has, StallLimit, Step, StepContext};
 use crate::errors::outcome::Outcome;
 use crate::errors::{BoxError, PolicyError, TimeoutScope};
@@ -23,10 +23,10 @@ impl<S, Inner: Default> Default for TimeoutStep<S, Inner> {
     }
 }
 
-impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner> {
+impl<S: Limit, Set: Has<TimeLimit<S>>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { deadline, inner, .. } = self;
-        let options = call.strategy::<S>().map(S::options);
+        let options = call.strategy().map(|limit| &limit.0);
         if deadline.is_none() {
             if let Some(options) = options {
                 *deadline = Deadline::after(call.now(), options.timeout);
@@ -76,7 +76,7 @@ impl<S: Limit, Set: Has<S>, Inner: Step<Set>> Step<Set> for TimeoutStep<S, Inner
 
 impl<S: Limit, Inner> TimeoutStep<S, Inner> {
     #[cold]
-    fn fire<Set: Has<S>>(&mut self, call: &mut StepContext<'_, Set>) -> Outcome
+    fn fire<Set: Has<TimeLimit<S>>>(&mut self, call: &mut StepContext<'_, Set>) -> Outcome
     where
         Inner: Step<Set>,
     {
@@ -87,7 +87,10 @@ impl<S: Limit, Inner> TimeoutStep<S, Inner> {
 
 /// Applies the deadline to the response's body too.
 #[inline(never)]
-fn follow_body<S: Limit, Set: Has<S>>(deadline: Deadline, call: &mut StepContext<'_, Set>) {
+fn follow_body<S: Limit, Set: Has<TimeLimit<S>>>(
+    deadline: Deadline,
+    call: &mut StepContext<'_, Set>,
+) {
     let (limit, scope) = (deadline.budget(), S::SCOPE);
     let (plan, operation, origin) =
         (call.shared_plan.clone(), call.operation.clone(), call.origin());
