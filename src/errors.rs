@@ -24,7 +24,7 @@ use http::StatusCode;
 
 pub use as_error::AsError;
 pub(crate) use as_error::ErrorOpener;
-#[cfg(any(feature = "hyper", feature = "reqwest"))]
+#[cfg(feature = "hyper")]
 pub(crate) use downcast::sources;
 pub(crate) use downcast::{Opener, introduce};
 pub use fault::{Fault, FaultView, TimeoutScope};

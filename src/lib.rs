@@ -157,7 +157,7 @@ pub mod status {
 
 /// The type parameters of a layer: how it replays requests, and how it gives up.
 pub mod mode {
-    pub use crate::protocol::service::mode::{Auto, Cloned, Flat, Http, Respond, Typed};
+    pub use crate::protocol::service::mode::{Auto, Cloned, Flat, FromBytes, Http, Respond, Typed};
 }
 
 /// What the attribute's code refers to. It is no part of the API.

@@ -149,6 +149,10 @@ impl AttemptStep {
             self.cancel(call, Cancel::Neutral);
             return Poll::Ready(Err(call.too_late()));
         }
+        if call.facts.reads_body_first && ready!(call.protocol_mut().poll_body(cx)).is_err() {
+            let verdict = Verdict::fault().neutral().resend(Resend::Never);
+            return Poll::Ready(Err(Outcome::failed(Fault::RequestBody, None, verdict)));
+        }
         let Self { phase, number, .. } = self;
         if *phase == Phase::Idle {
             (*phase, *number) = (Phase::Readying, call.count_attempt());

@@ -328,10 +328,12 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     /// A failure as predicates and hooks see it.
     pub fn view<'f>(&self, failure: &'f Failure) -> FaultView<'f> {
         let view = failure.fault.view(|error| self.unwrap_nested(error).fault);
+        let is_unknown = failure.verdict.is_presumed && self.rules().code.break_if.is_empty();
         FaultView {
             status: view.status.or(failure.verdict.status),
             grpc: view.grpc.or(failure.verdict.grpc),
             cause: failure.verdict.cause.as_deref(),
+            unknown_type: is_unknown.then(|| self.request.types().error_name),
             ..view
         }
     }

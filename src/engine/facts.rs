@@ -25,6 +25,8 @@ pub struct Facts {
     pub is_cacheable: bool,
     /// Whether a fallback can have the request's head.
     pub has_head: bool,
+    /// Whether an attempt may have to wait until the request's body is in memory.
+    pub reads_body_first: bool,
     /// Whether the caller wants an error in place of a response or value that is a fault.
     pub faults_are_errors: bool,
 
@@ -78,6 +80,7 @@ impl Facts {
             is_transaction: marks.is_transaction,
             is_cacheable: false,
             has_head: false,
+            reads_body_first: false,
             faults_are_errors: marks.faults_are_errors,
             attempts: Attempts::SideBySide,
             is_closure: false,

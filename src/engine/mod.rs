@@ -53,7 +53,7 @@ pub use invoker::{Attempt, Invoker, Launch, Review, TransactionState};
 pub use needs::Needs;
 pub use nesting::Nesting;
 pub use plan::{ExecutionPlan, Has, PlanGuard, Stack, Strategy};
-pub use protocol::{AnyProtocol, Protocol, Unidentified};
+pub use protocol::{AnyProtocol, BodyFailed, Protocol, Unidentified};
 pub use request::{AnyRequest, Types};
 pub use resend::{Denial, OVER_BUDGET};
 pub use step::Step;

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::hash::Hasher;
 use std::ops::Range;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -22,6 +23,9 @@ pub enum Unidentified {
     /// The key is made of something that calls of this type do not have.
     Unfit,
 }
+
+/// The request's own body has failed, so there is nothing to send.
+pub struct BodyFailed;
 
 /// What kind of call this is, such as HTTP or opaque. It holds one call's request, and knows how to
 /// classify an answer and whether the request may go again.
@@ -112,6 +116,11 @@ pub trait AnyProtocol: Cacheable {
     /// The headers that further attempts will have.
     fn request_headers(&mut self) -> Option<&mut HeaderMap> {
         None
+    }
+
+    /// Waits for the request's body, if [that is read first](Facts::reads_body_first).
+    fn poll_body(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BodyFailed>> {
+        Poll::Ready(Ok(()))
     }
 
     /// Gets ready for another attempt, beside running ones if `overlap`, or says why not.

@@ -140,7 +140,9 @@ fn presume<Set: Stack>(
     } else if call.is_sql() && !follows_give_up {
         classify::unknown_sql_error(fault, call.request.types().error_name, call.rules())
     } else {
-        Verdict::fault()
+        classify::warn_of_unknown_library(call.request.types().error_name, call.rules());
+        // An I/O error is no answer of the dependency's, so it is surely a fault.
+        Verdict { is_presumed: fault.io_errors().next().is_none(), ..Verdict::fault() }
     }
 }
 

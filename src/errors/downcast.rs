@@ -15,12 +15,14 @@ macro_rules! known_errors {
         $each!(std::io::Error);
         #[cfg(feature = "axum")]
         $each!(axum::Error);
-        #[cfg(any(feature = "hyper", feature = "reqwest"))]
+        #[cfg(feature = "hyper")]
         $each!(hyper::Error);
         #[cfg(feature = "hyper")]
         $each!(hyper_util::client::legacy::Error);
         #[cfg(feature = "reqwest")]
         $each!(reqwest::Error);
+        #[cfg(feature = "reqwest-012")]
+        $each!(reqwest012::Error);
         #[cfg(feature = "grpc")]
         $each!(tonic::Status);
         #[cfg(feature = "grpc")]

@@ -48,6 +48,8 @@ pub enum Fault<E> {
     /// The call was a write, and was not sent: another attempt of the call around it, such as a
     /// hedge, has written already.
     DuplicateWrite,
+    /// The request was not sent, because its own body failed as it was read into memory.
+    RequestBody,
 }
 
 /// What a timeout limits.
@@ -89,6 +91,7 @@ impl<E> Fault<E> {
             Self::Value => Fault::Value,
             Self::Injected => Fault::Injected,
             Self::DuplicateWrite => Fault::DuplicateWrite,
+            Self::RequestBody => Fault::RequestBody,
         }
     }
 
@@ -102,7 +105,11 @@ impl<E> Fault<E> {
             Self::Status { status, .. } => FaultView { status: Some(*status), ..FaultView::NONE },
             Self::Grpc { code } => FaultView::grpc(*code),
             Self::Timeout { .. } => FaultView::TIMEOUT,
-            Self::Value | Self::Injected | Self::Shared | Self::DuplicateWrite => FaultView::NONE,
+            Self::Value
+            | Self::Injected
+            | Self::Shared
+            | Self::DuplicateWrite
+            | Self::RequestBody => FaultView::NONE,
         }
     }
 }
@@ -121,6 +128,7 @@ impl<E: fmt::Debug + 'static> fmt::Display for Fault<E> {
             Self::Injected => f.write_str("chaos injected a fault"),
             Self::Shared => f.write_str("the call that this one waited for has failed"),
             Self::DuplicateWrite => f.write_str("not sent, since another attempt has written"),
+            Self::RequestBody => f.write_str("not sent, since the request's body has failed"),
         }
     }
 }
@@ -136,11 +144,20 @@ pub struct FaultView<'a> {
     pub(crate) status: Option<StatusCode>,
     pub(crate) grpc: Option<u8>,
     pub(crate) timeout: bool,
+    /// The name of the error's type, if it is a fault only because no rule knows it.
+    pub(crate) unknown_type: Option<&'static str>,
 }
 
 impl<'a> FaultView<'a> {
-    pub(crate) const NONE: Self =
-        Self { error: None, inside: None, cause: None, status: None, grpc: None, timeout: false };
+    pub(crate) const NONE: Self = Self {
+        error: None,
+        inside: None,
+        cause: None,
+        status: None,
+        grpc: None,
+        timeout: false,
+        unknown_type: None,
+    };
     pub(crate) const TIMEOUT: Self = Self { timeout: true, ..Self::NONE };
 
     pub(crate) fn of(error: &'a dyn Any) -> Self {

@@ -8,7 +8,7 @@ use send_wrapper::SendWrapper;
 
 pub enum Sealed {
     Send(Box<dyn Any + Send>),
-    /// It belongs to a blocking call, which never leaves its thread.
+    /// It belongs to a blocking or a local call, which never leaves its thread.
     Local(SendWrapper<Box<dyn Any>>),
 }
 
@@ -64,8 +64,8 @@ impl<T: Send + 'static> Seal<T> for AnyThread {
     }
 }
 
-/// For a blocking call, whose types need not be `Send`.
-pub enum ThisThread {}
+/// For a call whose types need not be `Send`. An invoker that holds one cannot leave its thread.
+pub struct ThisThread(std::marker::PhantomData<*const ()>);
 
 impl<T: 'static> Seal<T> for ThisThread {
     fn seal(value: T) -> Sealed {

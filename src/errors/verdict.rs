@@ -34,6 +34,8 @@ pub struct Verdict {
     pub(crate) nested: Option<GiveUp>,
     /// Whether a server answers like this when the deadline that we sent it has passed.
     pub(crate) echoes_deadline: bool,
+    /// Whether it is a fault only because no rule knows the error.
+    pub(crate) is_presumed: bool,
 }
 
 /// What a result says of the dependency.
@@ -139,6 +141,7 @@ impl Verdict {
             cause: None,
             nested: None,
             echoes_deadline: false,
+            is_presumed: false,
         }
     }
 

@@ -54,7 +54,8 @@ impl Middleware for PolicyLayer {
         };
         let (first, latest) = (extensions.clone(), Mutex::new(extensions));
         let rest = Rest { next, first, latest: &latest };
-        let run = service::run(self.policy(), choice, request, facts, rest);
+        let run =
+            service::run(self.policy(), choice, request, facts, rest, HttpCall::copy_unknown_body);
         run.await.map_err(|error| match error {
             PolicyError::Inner(error) => error,
             give_up => Error::middleware(give_up.map_inner(into_boxed)),

@@ -6,7 +6,7 @@ use tower_layer::Layer;
 
 use crate::protocol::ServiceId;
 use crate::protocol::service::Protected;
-use crate::protocol::service::mode::{Auto, Http, modes};
+use crate::protocol::service::mode::{Auto, CloneService, Http, modes};
 use crate::registry::marks::marks;
 use crate::registry::{Policy, Registry};
 
@@ -105,7 +105,7 @@ impl From<Policy> for PolicyLayer {
     }
 }
 
-impl<S, Calls, OnGiveUp> Layer<S> for PolicyLayer<Calls, OnGiveUp> {
+impl<S: CloneService, Calls, OnGiveUp> Layer<S> for PolicyLayer<Calls, OnGiveUp> {
     type Service = PolicyService<S, Calls, OnGiveUp>;
 
     fn layer(&self, inner: S) -> Self::Service {

@@ -11,7 +11,7 @@ use crate::engine::{
     AttemptAccounting, AttemptStep, ExecutionPlan, Has, PlanGuard, Stack, Strategy,
 };
 use crate::options::{Check, HttpOptions, InvalidOption, require};
-use crate::protocol::service::mode::{Auto, Http, modes};
+use crate::protocol::service::mode::{Auto, CloneService, Http, modes};
 use crate::protocol::service::{Protected, Source};
 use crate::protocol::{ServiceId, UsePolicy};
 use crate::telemetry::{Identity, OperationId};
@@ -116,7 +116,7 @@ impl<S, Calls, OnGiveUp> StrategyLayer<S, Calls, OnGiveUp> {
 
 modes!(StrategyLayer<S>);
 
-impl<S, Calls, OnGiveUp, Inner> Layer<Inner> for StrategyLayer<S, Calls, OnGiveUp> {
+impl<S, Calls, OnGiveUp, Inner: CloneService> Layer<Inner> for StrategyLayer<S, Calls, OnGiveUp> {
     type Service = Protected<Inner, Single<S>, Calls, OnGiveUp>;
 
     fn layer(&self, inner: Inner) -> Self::Service {

@@ -26,8 +26,8 @@ pub struct EndpointUrl {
     /// In lower case, and without credentials or the scheme's usual port.
     pub(crate) authority: Authority,
     pub(crate) authorization: Option<HeaderValue>,
-    #[cfg(feature = "reqwest")]
-    pub(crate) for_reqwest: reqwest::Url,
+    #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+    pub(crate) for_reqwest: url::Url,
 }
 
 impl EndpointUrl {
@@ -98,7 +98,7 @@ impl FromStr for EndpointUrl {
         let name = format!("{scheme}://{authority}{path}");
         Ok(Self {
             written: written.into(),
-            #[cfg(feature = "reqwest")]
+            #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
             for_reqwest: name.parse().map_err(|_| NO_URL)?,
             name: name.into(),
             scheme,

@@ -10,6 +10,7 @@ use crate::errors::verdict::Marks;
 use crate::options::{Charge, Per};
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay};
 
+/// Its `Protocol` is in `http::value`, since what it returns may be a response.
 pub struct Opaque<T, Request = ()> {
     request: Option<Request>,
     /// Whether attempts get a clone, so that the request stays for the next.
@@ -22,17 +23,6 @@ impl<T> Opaque<T> {
     #[inline]
     pub fn closure(marks: Marks) -> Self {
         Self { request: None, keep: false, marks, reply: PhantomData }
-    }
-}
-
-/// With reqwest, its module has this impl, since a value may then be a response.
-#[cfg(not(feature = "reqwest"))]
-impl<T: 'static, Request: 'static> crate::engine::Protocol for Opaque<T, Request> {
-    type Reply = T;
-    type Output = T;
-
-    fn accept(reply: T) -> T {
-        reply
     }
 }
 

@@ -60,9 +60,9 @@ impl Cause {
         }
         let io = fault.io_errors().map(io::Error::kind).filter(is_informative).last();
         let code = fault.cause.filter(|cause| is_a_code(cause));
-        #[cfg(any(feature = "hyper", feature = "reqwest"))]
+        #[cfg(feature = "hyper")]
         let of_client = of_client(fault);
-        #[cfg(not(any(feature = "hyper", feature = "reqwest")))]
+        #[cfg(not(feature = "hyper"))]
         let of_client = None;
         match (io, of_client, code, error_type) {
             (Some(kind), ..) => Self::Io(kind),
@@ -103,18 +103,18 @@ fn is_a_code(cause: &str) -> bool {
     cause.len() <= LONGEST_CODE && cause.chars().all(|c| c.is_alphanumeric() || " -_.".contains(c))
 }
 
-#[cfg(any(feature = "hyper", feature = "reqwest"))]
+#[cfg(feature = "hyper")]
 fn of_client(fault: &FaultView<'_>) -> Option<Cause> {
     let connection = |words| Some(Cause::Other(FaultKind::Connection, words));
     let mut never_connected = false;
-    #[cfg(feature = "reqwest")]
-    if let Some(error) = fault.error::<reqwest::Error>() {
-        if error.is_timeout() {
-            return Some(Cause::Other(FaultKind::Timeout, "the client's own timeout"));
+    crate::util::each_reqwest!({
+        if let Some(error) = fault.error::<reqwest::Error>() {
+            if error.is_timeout() {
+                return Some(Cause::Other(FaultKind::Timeout, "the client's own timeout"));
+            }
+            never_connected |= error.is_connect();
         }
-        never_connected |= error.is_connect();
-    }
-    #[cfg(feature = "hyper")]
+    });
     if let Some(error) = fault.error::<hyper_util::client::legacy::Error>() {
         never_connected |= error.is_connect();
     }

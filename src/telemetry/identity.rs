@@ -25,11 +25,15 @@ pub enum Warning {
     UnfitFaultTest,
     UnfitKey,
     UnknownError,
+    UnknownLibrary,
+    UnknownResponse,
+    UnknownBody,
+    OpenedByUnknownError,
     MissingPeer,
     MissingClient,
     UnlistedHost,
     UnknownPlan,
-    #[cfg(any(feature = "hyper", feature = "reqwest"))]
+    #[cfg(feature = "hyper")]
     NoTls,
     UncachedCalls,
     Write,

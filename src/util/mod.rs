@@ -3,3 +3,17 @@
 pub mod debug;
 pub mod sync;
 pub mod time;
+
+/// Repeats a block for each version of reqwest whose feature is on. `reqwest` names that version.
+macro_rules! each_reqwest {
+    ($block:block) => {
+        #[cfg(feature = "reqwest")]
+        $block
+        #[cfg(feature = "reqwest-012")]
+        {
+            use reqwest012 as reqwest;
+            $block
+        }
+    };
+}
+pub(crate) use each_reqwest;

@@ -25,6 +25,7 @@ mod response_bodies;
 mod routes;
 mod sized_bodies;
 mod streams;
+mod unknown_types;
 
 mod prelude {
     pub use axum::Router;

@@ -146,7 +146,7 @@ async fn a_bare_hyper_server_answers_and_keeps_its_connection() {
         assert_eq!(response.status(), status);
         assert!(!response.text().await.unwrap().contains("secret"));
     }
-    assert_eq!(log.with("cannot be rebuilt").len(), 1);
+    assert_eq!(log.with("`hyper::body::incoming::Incoming` cannot be rebuilt").len(), 1);
 }
 
 #[tokio::test]

@@ -7,25 +7,27 @@ use crate::errors::verdict::{Resend, Verdict};
 use crate::errors::{self, FaultView};
 use crate::telemetry::Warning;
 
-#[cfg(feature = "reqwest")]
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
 pub fn reqwest(fault: &FaultView<'_>, rules: &Rules) -> Option<Verdict> {
-    let error = fault.error::<reqwest::Error>()?;
-    if let Some(status) = error.status() {
-        let verdict = super::status::of_status(status, crate::telemetry::Side::Client, rules);
-        return Some(verdict.unwrap_or_else(Verdict::pass));
-    }
-    // `decode` stands both for JSON that does not parse and for a body that was cut off.
-    let in_transit = error.is_timeout() || fault.error::<hyper::Error>().is_some();
-    Some(if error.is_connect() {
-        never_connected(error, rules)
-    } else if in_transit || error.is_request() || error.is_body() {
-        after_sending(fault)
-    } else {
-        Verdict::pass()
-    })
+    crate::util::each_reqwest!({
+        if let Some(error) = fault.error::<reqwest::Error>() {
+            if let Some(status) = error.status() {
+                return Some(super::status::of_client(status, rules.http.lists(status)));
+            }
+            // `decode` stands both for JSON that does not parse and for a body that was cut off.
+            let in_transit = error.is_timeout() || fault.error::<hyper::Error>().is_some();
+            return Some(if error.is_connect() {
+                never_connected(error, rules)
+            } else if in_transit || error.is_request() || error.is_body() {
+                after_sending(fault)
+            } else {
+                Verdict::pass()
+            });
+        }
+    });
+    None
 }
 
-#[cfg(feature = "hyper")]
 pub fn hyper_util(fault: &FaultView<'_>, rules: &Rules) -> Option<Verdict> {
     let error = fault.error::<hyper_util::client::legacy::Error>()?;
     Some(if error.is_connect() {

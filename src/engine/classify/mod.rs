@@ -1,17 +1,20 @@
 //! The built-in rules for what is a fault.
 
-#[cfg(any(feature = "hyper", feature = "reqwest"))]
+#[cfg(feature = "hyper")]
 mod clients;
 mod grpc;
+mod io;
+mod libraries;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
 pub mod sql;
 mod status;
 mod unknown;
 mod wait;
 
-#[cfg(any(feature = "hyper", feature = "reqwest"))]
+#[cfg(feature = "hyper")]
 pub use clients::connection_broke;
 pub use grpc::{grpc_response, grpc_status};
+pub use libraries::warn_of_unknown_library;
 pub use status::{key_in_flight, response};
 pub use unknown::{CONNECTION, unknown_sql_error};
 
@@ -30,7 +33,7 @@ type Classifier = fn(&FaultView<'_>, &Rules) -> Option<Verdict>;
 const CLASSIFIERS: &[Classifier] = &[
     #[cfg(feature = "grpc")]
     grpc::tonic,
-    #[cfg(feature = "reqwest")]
+    #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
     clients::reqwest,
     #[cfg(feature = "hyper")]
     clients::hyper_util,
@@ -88,6 +91,8 @@ pub fn is_client_error<E: 'static>() -> bool {
     let clients: &[std::any::TypeId] = &[
         #[cfg(feature = "reqwest")]
         std::any::TypeId::of::<reqwest::Error>(),
+        #[cfg(feature = "reqwest-012")]
+        std::any::TypeId::of::<reqwest012::Error>(),
         #[cfg(feature = "hyper")]
         std::any::TypeId::of::<hyper_util::client::legacy::Error>(),
         #[cfg(feature = "grpc")]

@@ -30,7 +30,8 @@ pub fn response(
         let retry_after = own_wait.max(asked.retry_after);
         return Some(Verdict { status: Some(status), retry_after, ..asked });
     }
-    of_status(status, side, rules).map(|verdict| super::wait::as_asked(verdict, headers))
+    of_status(status, side, rules.http.lists(status))
+        .map(|verdict| super::wait::as_asked(verdict, headers))
 }
 
 /// The verdict on a 409 to a later attempt with an `Idempotency-Key`: the first still runs.
@@ -39,8 +40,31 @@ pub fn key_in_flight(headers: &HeaderMap) -> Verdict {
     super::wait::as_asked(verdict, headers)
 }
 
-pub(super) fn of_status(status: StatusCode, side: Side, rules: &Rules) -> Option<Verdict> {
-    let verdict = match (rules.http.lists(status), status.as_u16(), side) {
+impl Verdict {
+    /// The verdict that an HTTP client gets on this status, for the error of an SDK. 408, 429 and
+    /// 5xx are faults, except 501 and 505. A 429 does not count for the breaker.
+    ///
+    /// ```
+    /// # use tower_policy::{Registry, Verdict};
+    /// # #[derive(Debug, thiserror::Error)] #[error("")] struct ApiError { code: u16 }
+    /// Registry::new().define("billing", |policy| {
+    ///     policy.classify(|error: &ApiError| Some(Verdict::from_status(error.code)))
+    /// })?;
+    /// assert_eq!(Verdict::from_status(404), Verdict::pass());
+    /// # Ok::<_, tower_policy::ConfigError>(())
+    /// ```
+    pub fn from_status(status: impl TryInto<StatusCode>) -> Self {
+        status.try_into().map_or_else(|_| Self::pass(), |status| of_client(status, None))
+    }
+}
+
+pub(super) fn of_client(status: StatusCode, is_listed: Option<bool>) -> Verdict {
+    of_status(status, Side::Client, is_listed).unwrap_or_else(Verdict::pass)
+}
+
+/// `is_listed` says whether `fault_statuses` has the status, if the policy has that list.
+fn of_status(status: StatusCode, side: Side, is_listed: Option<bool>) -> Option<Verdict> {
+    let verdict = match (is_listed, status.as_u16(), side) {
         (Some(true), ..) => Verdict::fault(),
         (Some(false), ..) | (None, 501 | 505, _) => return None,
         (None, 500..=599, _) | (None, 408, Side::Client) => Verdict::fault(),

@@ -30,7 +30,7 @@ pub fn unknown_sql_error(fault: &FaultView<'_>, type_name: &str, rules: &Rules) 
 }
 
 /// A closure may read files too, and their errors say nothing against the database.
-fn is_of_a_file(kind: ErrorKind) -> bool {
+pub fn is_of_a_file(kind: ErrorKind) -> bool {
     use ErrorKind::*;
     matches!(kind, NotFound | AlreadyExists | IsADirectory | NotADirectory)
         || matches!(kind, PermissionDenied | ReadOnlyFilesystem | StorageFull)

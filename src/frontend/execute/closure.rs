@@ -8,35 +8,43 @@ use parking_lot::Mutex;
 use crate::engine::caching::Fork;
 use crate::engine::{Attempt, Background, Facts, Invoker, Launch, Protocol, Typed};
 
-use crate::errors::sealed::AnyThread;
+use crate::errors::sealed::{AnyThread, Seal, ThisThread};
 use crate::errors::{AsError, ErrorOpener};
 
-pub struct Borrowing<F, P, E> {
+pub struct Borrowing<F, P, E, Thread = AnyThread> {
     call: F,
     open: ErrorOpener<E>,
     has_fallback: bool,
     protocol: PhantomData<fn() -> P>,
+    thread: PhantomData<Thread>,
 }
 
 impl<F, P, E> Borrowing<F, P, E> {
+    /// Ties the call to this thread, so that its types need not be `Send`.
+    pub fn local(self) -> Borrowing<F, P, E, ThisThread> {
+        let Self { call, open, has_fallback, protocol, .. } = self;
+        Borrowing { call, open, has_fallback, protocol, thread: PhantomData }
+    }
+
     #[inline]
     pub fn new<M>(call: F, has_fallback: bool) -> Self
     where
         E: AsError<M>,
     {
-        Self { call, open: E::as_error, has_fallback, protocol: PhantomData }
+        Self { call, open: E::as_error, has_fallback, protocol: PhantomData, thread: PhantomData }
     }
 }
 
-impl<F, Fut, P: Protocol<Output: Send>, E: Send + 'static> Invoker for Borrowing<F, P, E>
+impl<F, Fut, P: Protocol, E: 'static, Thread> Invoker for Borrowing<F, P, E, Thread>
 where
     F: FnMut(Attempt) -> Fut,
     Fut: Future<Output = Result<P::Reply, E>>,
+    Thread: Seal<P::Output> + Seal<E>,
 {
     type Protocol = P;
     type Error = E;
     type Future = Fut;
-    type Thread = AnyThread;
+    type Thread = Thread;
 
     fn describe(&self, facts: &mut Facts) {
         facts.has_fallback = self.has_fallback;

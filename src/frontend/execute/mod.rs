@@ -32,7 +32,7 @@ impl Policy {
     /// # Ok(()) }
     /// ```
     ///
-    /// The errors of reqwest, tonic and the SQL drivers are judged by their own rules, also as
+    /// The errors of reqwest, tonic and the database drivers are judged by their own rules, also as
     /// [sources of your own error](AsError), and so is a `reqwest::Response`. Every other `Err` is a
     /// fault, so return a business error as `Ok(Err(…))`.
     ///
@@ -57,6 +57,31 @@ impl Policy {
         E: AsError<M> + Send,
     {
         self.run(Borrowing::new(call, false))
+    }
+
+    /// Like [`execute`](Self::execute), for a future, a value or an error that is not `Send`, as in
+    /// actix-web. The call's own future is not `Send` either.
+    ///
+    /// ```
+    /// # use std::rc::Rc;
+    /// # #[tokio::main] async fn main() -> Result<(), tower_policy::PolicyError<()>> {
+    /// # let policy = tower_policy::Registry::new().policy("exchange-rates");
+    /// let rate = policy.execute_local(async |_| Ok::<_, ()>(Rc::new(1.08))).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A give-up, or the closure's own error as [`Inner`](PolicyError::Inner).
+    pub fn execute_local<F, Fut, T: 'static, E: AsError<M>, M>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = Result<T, PolicyError<E>>> + use<F, Fut, T, E, M>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.run(Borrowing::new(call, false).local())
     }
 
     /// Like [`execute`](Self::execute), with a fallback that the compiler checks and that may

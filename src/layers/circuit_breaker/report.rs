@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::errors::FaultView;
-use crate::telemetry::{CircuitState, Hook, Metric, Reporter, event};
+use crate::telemetry::{CircuitState, Hook, Metric, Reporter, Warning, event};
 
 /// The counters of transitions, in the order of [`CircuitState`].
 pub static TRANSITIONS: [Metric; 4] = [
@@ -28,8 +28,12 @@ pub fn change(
     reporter.count(&TRANSITIONS[to as usize]);
     let hook = match to {
         CircuitState::Open => {
+            let unknown_type = fault.and_then(|fault| fault.unknown_type);
             let fault = fault.map(tracing::field::display);
             event!(warn, reporter, ?pause, fault, "circuit opened");
+            if let Some(type_name) = unknown_type {
+                warn_of_unknown_error(type_name, reporter);
+            }
             Hook::Break
         }
         CircuitState::Isolated => {
@@ -46,4 +50,13 @@ pub fn change(
         }
     };
     reporter.hook(hook, fault, None, pause);
+}
+
+fn warn_of_unknown_error(type_name: &str, reporter: Reporter<'_>) {
+    let message = format_args!(
+        "no rule knows the error type `{type_name}`, so each such error counts against the \
+         dependency, even a 404. Put the policy's layer inside the SDK, or define `classify` with \
+         `Verdict::from_status`"
+    );
+    reporter.identity.warn_once(Warning::OpenedByUnknownError, message);
 }

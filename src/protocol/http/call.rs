@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::hash::Hasher;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::request::Parts;
@@ -14,7 +15,9 @@ use super::observer::{BodyObserver, STALL};
 use super::payload::Payload;
 use super::{HttpRequest, HttpResponse, caller, propagate};
 use crate::engine::rules::{OwnResponse, Rules};
-use crate::engine::{AnyProtocol, Deadline, Facts, Guards, Protocol, Unidentified, classify};
+use crate::engine::{
+    AnyProtocol, BodyFailed, Deadline, Facts, Guards, Protocol, Unidentified, classify,
+};
 use crate::errors::verdict::{Effect, Marks, Overlap, Repeat, Resend, Verdict};
 use crate::errors::{FaultView, GiveUp};
 use crate::options::{Charge, Per, Priority};
@@ -51,7 +54,7 @@ pub struct HttpCall<Req: HttpRequest, Res> {
     pub(super) is_exhausted: bool,
     pub(super) extras: Option<Box<Extras>>,
     /// Whether the body is known to be longer than a socket's buffer.
-    #[cfg_attr(not(any(feature = "hyper", feature = "reqwest")), expect(dead_code))]
+    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
     pub(super) has_long_body: bool,
     pub(super) for_cache: super::caching::CacheFacts,
 
@@ -75,6 +78,21 @@ impl Extras {
     }
 }
 
+impl<Req: HttpRequest, Res> HttpCall<Req, Res> {
+    #[inline]
+    pub(super) fn may_go_again(&self, rules: &Rules) -> bool {
+        may_go_again(self.side, self.repeat, rules)
+    }
+}
+
+/// Whether the policy may ever send a request a second time.
+#[inline]
+pub(super) fn may_go_again(side: Side, repeat: Repeat, rules: &Rules) -> bool {
+    // A client's request that never ran may go again, whatever its method.
+    let least = if side == Side::Route { Repeat::Repeatable } else { Repeat::Unsafe };
+    rules.needs.replay && repeat >= least
+}
+
 impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
     pub fn answer(&self, give_up: GiveUp) -> Res::Output {
         let mut response = if self.is_grpc { give_up.grpc_status() } else { give_up.problem() };
@@ -94,7 +112,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
 
     /// Whether the connection broke while the request's body was still going out. A server may
     /// hang up on an upload that it does not want, so one caller could bring that about.
-    #[cfg(any(feature = "hyper", feature = "reqwest"))]
+    #[cfg(feature = "hyper")]
     fn broke_while_uploading(&self, error: &FaultView<'_>) -> bool {
         // On a server, hyper's error is that of the caller's connection.
         if self.side == Side::Route && self.payload.is_unwatched() {
@@ -110,7 +128,7 @@ impl<Req: HttpRequest, Res: HttpResponse> HttpCall<Req, Res> {
         }
     }
 
-    #[cfg(not(any(feature = "hyper", feature = "reqwest")))]
+    #[cfg(not(feature = "hyper"))]
     fn broke_while_uploading(&self, _: &FaultView<'_>) -> bool {
         false
     }
@@ -230,6 +248,7 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
             is_opaque: false,
             is_cacheable: true,
             has_head: Req::HAS_PARTS,
+            reads_body_first: matches!(self.payload, Payload::Rebuilt(_)),
             faults_are_errors: self.faults_are_errors,
             ..Facts::of(&Marks::default())
         }
@@ -267,6 +286,11 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
 
     fn request_headers(&mut self) -> Option<&mut HeaderMap> {
         self.head.as_mut().map(Req::headers_mut)
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BodyFailed>> {
+        let Payload::Rebuilt(rebuild) = &mut self.payload else { return Poll::Ready(Ok(())) };
+        rebuild.poll_ready(cx)
     }
 
     fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {

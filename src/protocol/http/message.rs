@@ -55,8 +55,8 @@ pub trait HttpRequest: Sized + Send + 'static {
     }
 
     /// Returns the URL that a response to this request reports.
-    #[cfg(feature = "reqwest")]
-    fn reqwest_url(_head: &Self::Head) -> Option<&reqwest::Url> {
+    #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+    fn reqwest_url(_head: &Self::Head) -> Option<&url::Url> {
         None
     }
 

@@ -10,13 +10,20 @@ mod message;
 mod observer;
 mod payload;
 mod propagate;
+mod rebuild;
 mod recording;
 mod replay_buffer;
 #[cfg(feature = "reqwest")]
 mod reqwest;
+#[cfg(feature = "reqwest-012")]
+mod reqwest012 {
+    use ::reqwest012 as reqwest;
+    include!("reqwest.rs");
+}
 mod sending;
 mod stall;
 mod timed;
+mod value;
 mod view;
 
 pub use body::ResponseBody;

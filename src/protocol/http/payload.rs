@@ -8,6 +8,7 @@ use http_body::Body;
 use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
 use http_body_util::{Empty, Full};
 
+use super::rebuild::Rebuild;
 use super::replay_buffer::{Allowance, Reader, ReplayBuffer};
 use crate::errors::BoxError;
 
@@ -16,6 +17,8 @@ pub enum Payload<B> {
     Copied { body: B, copy: fn(&B) -> B },
     /// The body is a stream, which is recorded as it is sent.
     Recorded { buffer: Arc<ReplayBuffer>, rebuild: fn(Reader) -> B },
+    /// The body is of an unknown type, and the user has said how to make another.
+    Rebuilt(Box<dyn Rebuild<B>>),
     /// The body is sent once: nothing needs it again, or no other of its type can be made.
     Once { body: Option<B>, is_unwatched: bool },
 }
@@ -50,6 +53,10 @@ impl<B: Body + 'static> Payload<B> {
         #[cfg(feature = "reqwest")]
         let wrapper = wrapper
             .or(fits(|body: reqwest::Body, allowance| boxed(body, allowance, reqwest::Body::wrap)));
+        #[cfg(feature = "reqwest-012")]
+        let wrapper = wrapper.or(fits(|body: reqwest012::Body, allowance| {
+            boxed(body, allowance, reqwest012::Body::wrap)
+        }));
         #[cfg(feature = "grpc")]
         let wrapper = wrapper.or(fits(|body: tonic::body::Body, allowance| {
             boxed(body, allowance, tonic::body::Body::new)
@@ -88,19 +95,19 @@ impl<B> Payload<B> {
         match self {
             Self::Copied { body, copy } => Some(copy(body)),
             Self::Recorded { buffer, rebuild } => Some(rebuild(buffer.reader())),
+            Self::Rebuilt(rebuild) => rebuild.next(),
             Self::Once { body, .. } => body.take(),
         }
     }
 
-    pub fn rewind(&self, overlap: bool) -> Result<(), &'static str> {
+    pub fn rewind(&mut self, overlap: bool) -> Result<(), &'static str> {
         match self {
             Self::Copied { .. } => Ok(()),
             // An attempt that has yet to take it may be waiting in a queue.
             Self::Once { body: Some(_), .. } if !overlap => Ok(()),
             Self::Recorded { buffer, .. } => buffer.rewind(overlap),
-            Self::Once { .. } => {
-                Err("a body of this type cannot be rebuilt; box it with `map_request`")
-            }
+            Self::Rebuilt(rebuild) => rebuild.rewind(),
+            Self::Once { .. } => Err("this request body cannot be rebuilt"),
         }
     }
 
@@ -113,6 +120,10 @@ impl<B> Payload<B> {
 
     /// Whether an attempt may be waiting for an upload that we cannot see.
     pub fn is_unwatched(&self) -> bool {
-        matches!(self, Self::Once { is_unwatched: true, .. })
+        match self {
+            Self::Once { is_unwatched, .. } => *is_unwatched,
+            Self::Rebuilt(rebuild) => rebuild.is_waiting(),
+            _ => false,
+        }
     }
 }

@@ -112,7 +112,7 @@ impl ReplayBuffer {
     }
 
     /// How many bytes have been read from the source, and whether that is all.
-    #[cfg(any(feature = "hyper", feature = "reqwest"))]
+    #[cfg(feature = "hyper")]
     pub fn progress(&self) -> (u64, bool) {
         let state = self.state.lock();
         (state.taken, state.ended)

@@ -1,7 +1,4 @@
-//! reqwest's request and response.
-
-use std::any::Any;
-use std::ops::Range;
+// reqwest's request and response. This file is compiled once for each version of reqwest.
 
 use http::{Extensions, HeaderMap, StatusCode};
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
@@ -12,14 +9,8 @@ use super::replay_buffer::Allowance;
 use super::view::{Destination, RequestView};
 use super::{HttpRequest, HttpResponse, ResponseBody};
 use crate::engine::caching::{BoxBody, Url};
-use crate::engine::rules::{OwnResponse, Rules};
-use crate::engine::{Guards, Protocol, classify};
-use crate::errors::verdict::Verdict;
+use crate::engine::rules::OwnResponse;
 use crate::options::Endpoint;
-use crate::protocol::AttemptCount;
-use crate::protocol::opaque::Opaque;
-use crate::telemetry::Side;
-use crate::util::time::Moment;
 
 impl HttpRequest for Request {
     /// A body in memory stays with the head, which reqwest can then copy as a whole.
@@ -195,52 +186,4 @@ fn holding(url: &reqwest::Url) -> Extensions {
 
 fn parts_of(url: &reqwest::Url) -> Url<'_> {
     Url { scheme: url.scheme(), authority: url.authority(), path: url.path(), query: url.query() }
-}
-
-/// Treats a closure's value as a `reqwest::Response` if it is one, which is known at compile time.
-impl<T: 'static, R: 'static> Protocol for Opaque<T, R> {
-    type Reply = T;
-    type Output = T;
-
-    #[inline]
-    fn accept(reply: T) -> T {
-        reply
-    }
-
-    #[inline]
-    fn classify(&self, reply: &T, _: u32, rules: &Rules) -> Option<Verdict> {
-        let (status, headers, extensions) = as_response(reply)?.head();
-        classify::response(status, headers, extensions, Side::Client, rules)
-    }
-
-    fn note_attempts(output: &mut T, count: u32) {
-        if let Some(response) = (output as &mut dyn Any).downcast_mut::<Response>() {
-            response.extensions_mut().insert(AttemptCount(count));
-        }
-    }
-
-    fn headers<'o>(&self, output: &'o T) -> Option<&'o HeaderMap> {
-        as_response(output).map(Response::headers)
-    }
-
-    #[inline]
-    fn streams(&self, output: &T) -> bool {
-        as_response(output).is_some_and(Response::streams)
-    }
-
-    #[inline]
-    fn content_length(&self, output: &T) -> Option<u64> {
-        as_response(output).and_then(<Response as HttpResponse>::content_length)
-    }
-
-    fn attach(&self, output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
-        if let Some(response) = (output as &mut dyn Any).downcast_mut() {
-            Response::attach(response, BodyObserver::new(guards, ran, None, false));
-        }
-    }
-}
-
-#[inline]
-fn as_response(value: &dyn Any) -> Option<&Response> {
-    value.downcast_ref()
 }

@@ -4,13 +4,13 @@ use std::marker::PhantomData;
 
 use http::HeaderMap;
 
-use super::call::{Extras, SOCKET_BUFFER};
+use super::call::{Extras, SOCKET_BUFFER, may_go_again};
 use super::payload::Payload;
 use super::replay_buffer::Allowance;
 use super::{HttpCall, HttpRequest, HttpResponse, address, grpc, propagate};
 use crate::engine::rules::Rules;
 use crate::engine::{Attempt, Deadline, nesting};
-use crate::errors::verdict::Repeat;
+
 use crate::protocol::redirect::RedirectFlag;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay, UsePolicy};
 use crate::telemetry::{OperationId, OperationName, Operations, Side};
@@ -52,9 +52,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
         let (repeat, overlap, effect) =
             view.safety(side, is_grpc, facts.marks.is_idempotent, rules);
         let has_key = !view.method.is_safe() && view.has_key(side);
-        // A client's request that never ran may go again, whatever its method.
-        let least = if is_route { Repeat::Repeatable } else { Repeat::Unsafe };
-        let may_go_again = rules.needs.replay && repeat >= least;
+        let may_go_again = may_go_again(side, repeat, rules);
         let may_be_redirected = !is_route && !is_grpc && !view.method.is_idempotent();
         let extras = may_be_redirected.then(|| Extras::watching(RedirectFlag::default()));
         let extras = match facts.route_caches {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use http::header::UPGRADE;
+use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, UPGRADE};
 use http::{Extensions, HeaderMap, Method, Version};
 
 use crate::engine::rules::Rules;
@@ -64,7 +64,7 @@ impl<'a> RequestView<'a> {
             (Overlap::Safe, Effect::Unknown)
         } else if is_allowed_by_policy() {
             (Overlap::Marked, Effect::Idempotent)
-        } else if self.method.is_idempotent() {
+        } else if self.method.is_idempotent() && !self.is_conditional() {
             (Overlap::Resendable, Effect::Unknown)
         } else {
             let overlap = if self.has_key(side) { Overlap::Resendable } else { Overlap::Never };
@@ -75,6 +75,14 @@ impl<'a> RequestView<'a> {
         }
         let repeat = if overlap == Overlap::Never { Repeat::Unsafe } else { Repeat::Idempotent };
         (repeat, overlap, effect)
+    }
+
+    /// A conditional PUT that is sent again would be refused because of its own first attempt, and
+    /// its caller would conclude that somebody else had written.
+    fn is_conditional(&self) -> bool {
+        [IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE]
+            .iter()
+            .any(|name| self.headers.contains_key(name))
     }
 
     /// Of layers that are stacked on one client, the outermost decides on resending: it has the

@@ -17,6 +17,7 @@ use tower_service::Service;
 
 use super::{LayerFacts, Replay, ServiceId};
 use crate::engine::caching::RouteCaches;
+use crate::engine::rules::Rules;
 use crate::engine::{CallFuture, Invoker, PlanGuard, Protocol, Stack, classify};
 use crate::errors::BoxError;
 use crate::errors::verdict::Marks;
@@ -179,7 +180,7 @@ where
         let choice =
             if Src::APPLIES_CHOICE { Calls::Replay::take_choice(&mut request) } else { None };
         let invoker = ServiceInvoker::new(self.inner.clone(), self.clients.as_ref());
-        ResponseFuture { run: run(&self.source, choice, request, facts, invoker) }
+        ResponseFuture { run: run(&self.source, choice, request, facts, invoker, Calls::keep_body) }
     }
 }
 
@@ -202,11 +203,13 @@ pub fn run<Src: Source, Inv: Invoker<Protocol: Replay>>(
     request: <Inv::Protocol as Replay>::Request,
     facts: LayerFacts,
     invoker: Inv,
+    keep_body: impl FnOnce(&mut Inv::Protocol, &Rules),
 ) -> CallFuture<Src::Stack, Inv> {
     let (plan, named) = source.load(choice.or_else(|| source.choose::<Inv::Protocol>(&request)));
     let facts =
         LayerFacts { route_caches: source.route_caches::<Inv::Protocol>(&request), ..facts };
-    let replay = Inv::Protocol::open(request, &plan.rules, facts);
+    let mut replay = Inv::Protocol::open(request, &plan.rules, facts);
+    keep_body(&mut replay, &plan.rules);
     let operation = named.unwrap_or_else(|| replay.operation(&plan.rules.identity.operations));
     CallFuture::new(plan, operation, invoker, replay)
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::error::Error;
 
 use crate::engine::Protocol;
+use crate::engine::rules::Rules;
 use crate::errors::{self, PolicyError, Unwrapped};
 use crate::protocol::Replay;
 use crate::protocol::http::{HttpCall, HttpRequest, HttpResponse};
@@ -12,6 +13,10 @@ use crate::protocol::opaque::Opaque;
 /// Requests and responses are those of `http` or reqwest. This is the default.
 #[derive(Debug)]
 pub enum Http {}
+
+/// Requests are those of `http`, with a body that is rebuilt from its bytes: `.replay_body()`.
+#[derive(Debug)]
+pub enum FromBytes {}
 
 /// Requests are replayed by cloning them: `.cloned()`.
 #[derive(Debug)]
@@ -37,8 +42,19 @@ pub enum Flat {}
 macro_rules! modes {
     ($layer:ident $(<$param:ident>)?) => {
         impl<$($param,)? Calls, OnGiveUp> $layer<$($param,)? Calls, OnGiveUp> {
-            /// Fits any service whose request is `Clone`. Every `Err` is then a fault, and a
-            /// give-up is a [`PolicyError`](crate::PolicyError).
+            /// Lets requests be retried whose body is an SDK's own type with `From<Bytes>`, such as
+            /// kube's. A body of a known length, up to `http.max_replay_bytes`, is read before it is
+            /// sent. Any other is sent once.
+            pub fn replay_body(self) -> $layer<$($param,)? $crate::mode::FromBytes, OnGiveUp> {
+                $layer::of(self.source, self.id)
+            }
+
+            /// Fits any service whose request is `Clone`. Results are judged as under
+            /// [`execute`](crate::Policy::execute), and a give-up is a
+            /// [`PolicyError`](crate::PolicyError).
+            ///
+            /// It cannot see a request's method, so it sends a POST again too. For HTTP, use the
+            /// layer as it is, or with [`replay_body`](Self::replay_body).
             pub fn cloned(self) -> $layer<$($param,)? $crate::mode::Cloned, OnGiveUp> {
                 $layer::of(self.source, self.id)
             }
@@ -76,17 +92,48 @@ macro_rules! modes {
 }
 pub(crate) use modes;
 
+/// `Clone`, with a hint for a service that lacks it.
+#[diagnostic::on_unimplemented(
+    message = "a policy's layer needs a service that is `Clone`, and `{Self}` is not",
+    note = "put tower's `.buffer()` between them: `ServiceBuilder::new().layer(policy).buffer(1024)`"
+)]
+pub trait CloneService {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> CloneService for S {}
+
 #[diagnostic::on_unimplemented(
     message = "this layer cannot replay a `{Request}` that is answered with a `{Response}`",
     note = "for reqwest's `RequestBuilder`, call `.build()?` on it first",
+    note = "`.replay_body()` needs an `http::Request` whose body has `From<Bytes>`",
     note = "for a service that is not HTTP, call `.cloned()` on the layer; its request must be `Clone`"
 )]
 pub trait Traffic<Request, Response: Send> {
     type Replay: Replay<Request = Request, Reply = Response>;
+
+    /// Gives the request a way to rebuild a body of a type that it does not know.
+    #[inline]
+    fn keep_body(_: &mut Self::Replay, _: &Rules) {}
 }
 
 impl<Request: HttpRequest, Response: HttpResponse> Traffic<Request, Response> for Http {
     type Replay = HttpCall<Request, Response>;
+
+    #[inline]
+    fn keep_body(call: &mut Self::Replay, rules: &Rules) {
+        call.copy_unknown_body(rules);
+    }
+}
+
+impl<B, Response: HttpResponse> Traffic<http::Request<B>, Response> for FromBytes
+where
+    B: http_body::Body + From<bytes::Bytes> + Unpin + Send + 'static,
+{
+    type Replay = HttpCall<http::Request<B>, Response>;
+
+    fn keep_body(call: &mut Self::Replay, rules: &Rules) {
+        call.gather_unknown_body(rules);
+    }
 }
 
 impl<Request, Response> Traffic<Request, Response> for Cloned
@@ -222,6 +269,11 @@ impl KnownError for hyper_util::client::legacy::Error {
 
 #[cfg(feature = "reqwest")]
 impl KnownError for reqwest::Error {
+    type Way = Typed;
+}
+
+#[cfg(feature = "reqwest-012")]
+impl KnownError for reqwest012::Error {
     type Way = Typed;
 }
 
