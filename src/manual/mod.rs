@@ -21,6 +21,7 @@ pages! {
     nesting "nesting.md"
     configuration "configuration.md"
     http "http.md"
+    sdks "sdks.md"
     endpoints "endpoints.md"
     quotas "quotas.md"
     #[cfg(any(not(doctest), feature = "cache"))]
