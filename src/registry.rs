@@ -29,7 +29,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use control::ControlError;
 use definitions::{Definition, Definitions, Settings};
-use figment::Figment;
+
 pub use global::InstallError;
 pub use handle::Policy;
 pub use lifecycle::NotReady;
@@ -129,6 +129,7 @@ impl Registry {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
+    #[cfg(feature = "json")]
     pub fn from_json(text: &str) -> Result<Self, ConfigError> {
         Config::from_json(text).map(Self::from)
     }
@@ -138,6 +139,7 @@ impl Registry {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
+    #[cfg(feature = "yaml")]
     pub fn from_yaml(text: &str) -> Result<Self, ConfigError> {
         Config::from_yaml(text).map(Self::from)
     }
@@ -156,7 +158,8 @@ impl Registry {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
-    pub fn from_figment(figment: &Figment) -> Result<Self, ConfigError> {
+    #[cfg(feature = "figment")]
+    pub fn from_figment(figment: &figment::Figment) -> Result<Self, ConfigError> {
         Config::from_figment(figment).map(Self::from)
     }
 

@@ -7,6 +7,8 @@
 pub mod check;
 mod de;
 mod error;
+#[cfg(feature = "figment")]
+mod figment;
 mod policies;
 mod raw;
 mod routes;
@@ -14,6 +16,7 @@ mod routes;
 mod schema;
 mod sources;
 mod tree;
+#[cfg(feature = "yaml")]
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -23,7 +26,7 @@ use std::sync::Arc;
 
 pub use error::ConfigError;
 pub(crate) use error::nearest;
-use figment::Figment;
+
 pub(crate) use routes::Routes;
 use serde::de::DeserializeOwned;
 pub(crate) use sources::File;
@@ -91,6 +94,7 @@ impl Config {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
+    #[cfg(feature = "json")]
     pub fn from_json(text: &str) -> Result<Self, ConfigError> {
         Self::of_text(text, Format::Json)
     }
@@ -100,6 +104,7 @@ impl Config {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
+    #[cfg(feature = "yaml")]
     pub fn from_yaml(text: &str) -> Result<Self, ConfigError> {
         Self::of_text(text, Format::Yaml)
     }
@@ -119,8 +124,9 @@ impl Config {
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
-    pub fn from_figment(figment: &Figment) -> Result<Self, ConfigError> {
-        Self::merge(sources::figment(figment)?)
+    #[cfg(feature = "figment")]
+    pub fn from_figment(figment: &::figment::Figment) -> Result<Self, ConfigError> {
+        Self::merge(figment::sections(figment)?)
     }
 
     /// Every policy with what it inherits, `default` among them.

@@ -1,13 +1,9 @@
 //! Gets the `resilience` section out of each kind of source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use figment::Figment;
-use figment::providers::{Env, Format as _, Toml};
-use figment::value::{Tag, Value};
 
 use super::ConfigError;
 use super::error::without_secrets;
@@ -83,21 +79,33 @@ fn parse(bytes: &[u8], format: Format, source: &str) -> Result<Raw, ConfigError>
     }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let parsed = match format {
-        Format::Toml => Toml::from_str(&text).map_err(|error| {
+        Format::Toml => toml::from_str(&text).map_err(|error| {
             // The parser's full message quotes the line, which may hold an application's secret.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
             format!("line {}, column {column}: {}", before.split('\n').count(), error.message())
         }),
+        #[cfg(feature = "json")]
         Format::Json => {
             json5::from_str(&text).map(without_nulls).map_err(|error| error.to_string())
         }
+        #[cfg(not(feature = "json"))]
+        Format::Json => return Err(turned_off("json", source)),
+        #[cfg(feature = "yaml")]
         Format::Yaml => super::yaml::parse(&text),
+        #[cfg(not(feature = "yaml"))]
+        Format::Yaml => return Err(turned_off("yaml", source)),
     };
     parsed.map_err(|problem| {
         let note = suspect(&text, format).unwrap_or_default();
         ConfigError::new(source, without_secrets(problem.trim_end()) + &note)
     })
+}
+
+#[cfg(not(all(feature = "json", feature = "yaml")))]
+fn turned_off(feature: &str, source: &str) -> ConfigError {
+    let problem = format_args!("to read this format, turn on tower-policy's feature `{feature}`");
+    ConfigError::new(source, problem)
 }
 
 /// Points at what pasting leaves in a file, which is hard to see and which parsers do not name.
@@ -120,13 +128,14 @@ fn suspect(text: &str, format: Format) -> Option<String> {
 }
 
 /// In JSON, as .NET reads it, `null` says that a key is not set.
+#[cfg(feature = "json")]
 fn without_nulls(raw: Raw) -> Raw {
     let Raw::Table(entries) = raw else { return raw };
     let set = entries.into_iter().filter(|(_, value)| !matches!(value, Raw::Null));
     Raw::Table(set.map(|(key, value)| (key, without_nulls(value))).collect())
 }
 
-fn part(document: Raw, name: &str, source: &str) -> Result<Option<Node>, ConfigError> {
+pub(super) fn part(document: Raw, name: &str, source: &str) -> Result<Option<Node>, ConfigError> {
     let Raw::Table(entries) = document else { return Ok(None) };
     let (entries, name) = (Raw::unfold(entries, |_, _| true), canonical(name));
     let mut found = entries.into_iter().filter(|(key, _)| canonical(key) == name);
@@ -142,15 +151,16 @@ fn part(document: Raw, name: &str, source: &str) -> Result<Option<Node>, ConfigE
     }
 }
 
-fn no_section(source: &str) -> ConfigError {
+pub(super) fn no_section(source: &str) -> ConfigError {
     ConfigError::new(source, "there is no `resilience` section")
 }
 
 /// Makes one section for each variable, so that a mistake names its variable.
 pub fn environment() -> Result<Vec<Node>, ConfigError> {
-    let variables = Env::raw().lowercase(false);
-    let variables: BTreeMap<_, _> =
-        variables.iter().map(|(name, value)| (name.to_string(), value)).collect();
+    let text = |raw: std::ffi::OsString| raw.to_string_lossy().into_owned();
+    let variables: BTreeMap<_, _> = std::env::vars_os()
+        .map(|(name, value)| (text(name).trim().to_owned(), text(value)))
+        .collect();
     let mut seen = BTreeMap::new();
     let mut sections = Vec::new();
     for (name, value) in variables {
@@ -169,44 +179,4 @@ pub fn environment() -> Result<Vec<Node>, ConfigError> {
         sections.extend(part(document, SECTION, &source)?);
     }
     Ok(sections)
-}
-
-/// figment has merged by exact key, so its values are sorted back into their providers first.
-pub fn figment(figment: &Figment) -> Result<Vec<Node>, ConfigError> {
-    const WHOLE: &str = "the figment";
-    let document = figment.find_value("").map_err(|error| ConfigError::new(WHOLE, error))?;
-    let mut providers = BTreeSet::new();
-    collect_tags(&document, &mut providers);
-    let mut sections = Vec::new();
-    for tag in providers {
-        let source =
-            figment.get_metadata(tag).map_or(WHOLE.into(), |metadata| match &metadata.source {
-                Some(source) => format!("{} {source}", metadata.name),
-                None => metadata.name.to_string(),
-            });
-        let own = part_from(&document, tag).map_err(|error| ConfigError::new(&source, error))?;
-        sections.extend(part(own.unwrap_or(Raw::Null), SECTION, &source)?);
-    }
-    if sections.is_empty() { Err(no_section(WHOLE)) } else { Ok(sections) }
-}
-
-fn collect_tags(value: &Value, tags: &mut BTreeSet<Tag>) {
-    match value {
-        Value::Dict(_, members) if !members.is_empty() => {
-            members.values().for_each(|member| collect_tags(member, tags));
-        }
-        leaf => _ = tags.insert(leaf.tag()),
-    }
-}
-
-fn part_from(value: &Value, tag: Tag) -> Result<Option<Raw>, Box<figment::Error>> {
-    let Some(members) = value.as_dict().filter(|members| !members.is_empty()) else {
-        let is_set = value.tag() == tag && value.to_empty().is_none();
-        return is_set.then(|| value.deserialize().map_err(Box::new)).transpose();
-    };
-    let mut entries = Vec::new();
-    for (key, member) in members {
-        entries.extend(part_from(member, tag)?.map(|raw| (key.clone(), raw)));
-    }
-    Ok((!entries.is_empty()).then(|| Raw::table(entries)))
 }
