@@ -25,6 +25,7 @@
 //! | protect a route, a client or another service | [`PolicyLayer`] |
 //! | protect any call | [`Policy::execute`] |
 //! | protect blocking code, or a job | [`Policy::execute_blocking`], [`Policy::run_job`] |
+//! | keep a watch, a WebSocket or a consumer connected | [`Policy::stay_connected`] |
 //! | handle a give-up | [`PolicyError`], [`GiveUp`] |
 //! | answer a readiness probe, shut down, or test | [`Registry::readiness`], [`Registry::drain`], [`Registry::enter`] |
 //! | change policies while the program runs | [`Registry::reload`], [`Registry::isolate_circuit`] |

@@ -88,7 +88,8 @@ impl Watch {
             return;
         }
         let now = call.now();
-        if call.rules().needs.attempt_times {
+        // A connection that lasts is not a slow one.
+        if call.rules().needs.attempt_times && call.facts.connection.is_none() {
             // The time that went on the caller's upload says nothing of the dependency.
             call.took = now.since(started).checked_sub(call.protocol().waited_for_caller());
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::{
-    AnyProtocol, AnyRequest, Attempts, Cancel, Deadline, ExecutionPlan, Facts, Guards, Has,
-    History, Hold, PlanGuard, Stack, Step, Strategy, nesting,
+    AnyProtocol, AnyRequest, Attempts, Cancel, Connection, Deadline, ExecutionPlan, Facts, Guards,
+    Has, History, Hold, PlanGuard, Stack, Step, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
@@ -147,7 +147,11 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         if self.facts.is_joined && !S::APPLIES_WHEN_JOINED {
             return None;
         }
-        self.plan.strategy()
+        match self.facts.connection {
+            Some(Connection::Lost) => None,
+            Some(Connection::New) if !S::APPLIES_TO_CONNECTIONS => None,
+            _ => self.plan.strategy(),
+        }
     }
 
     pub fn protocol(&self) -> &dyn AnyProtocol {
@@ -200,7 +204,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     /// Whether attempts run away from the caller's task.
     #[inline]
     pub fn is_in_background(&self) -> bool {
-        self.facts.detaches || self.rules().needs.background
+        self.facts.detaches || (self.rules().needs.background && self.facts.connection.is_none())
     }
 
     /// Adds headers to the answer that a route's caller gets, whatever becomes of `outcome`.

@@ -1,10 +1,11 @@
 //! Ends the waits of a registry's calls when the process shuts down.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
@@ -28,6 +29,18 @@ impl Drain {
 
     pub fn has_begun(&self) -> bool {
         self.has_begun.load(SeqCst)
+    }
+
+    /// Runs `work` to its end, unless a drain comes first.
+    pub async fn interrupt<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let (mut listener, mut work) = (pin!(self.waiting.notified()), pin!(work));
+        poll_fn(|cx| {
+            if listener.as_mut().poll(cx).is_ready() || self.has_begun() {
+                return Poll::Ready(None);
+            }
+            work.as_mut().poll(cx).map(Some)
+        })
+        .await
     }
 }
 

@@ -5,7 +5,7 @@ use super::{Attempts, CallResult, Review, Stack, StepContext};
 use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::{Effect, Health, Overlap, Resend};
 use crate::errors::{Fault, GiveUp, Kind, PolicyError};
-use crate::telemetry::Ending;
+use crate::telemetry::{Ending, event};
 
 impl<Set: Stack> StepContext<'_, Set> {
     /// What an enclosing policy is to hear of a call that ends in `outcome`.
@@ -114,9 +114,15 @@ fn review_job<Set: Stack>(failure: &mut Failure, call: &mut StepContext<'_, Set>
     let is_nested = failure.verdict.nested.is_some() && !call.is_in_doubt();
     // A queue delivers a job at least once, so it may follow a write or a timeout.
     let timed_out = matches!(failure.fault, Fault::Timeout { .. });
-    let is_allowed = timed_out || call.allows(failure.verdict.resend);
+    // A new connection repeats nothing that was sent on the last one.
+    let is_allowed =
+        timed_out || call.facts.connection.is_some() || call.allows(failure.verdict.resend);
     let is_worthwhile =
         (failure.verdict.fault && is_nested) || (is_allowed && call.wants_retry(failure));
+    if is_worthwhile && call.facts.connection.is_some() {
+        // No caller ever sees this fault.
+        event!(warn, call.reporter(), fault = %call.view(failure), "the connection has failed");
+    }
     failure.value.take_if(|_| failure.verdict.fault);
     call.request.review(match is_worthwhile {
         true => Review::Worthwhile { not_before: failure.verdict.retry_after.unwrap_or_default() },

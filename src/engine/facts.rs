@@ -42,6 +42,8 @@ pub struct Facts {
     pub sees_commit: bool,
     /// Whether the call is a part of a transaction that another call owns.
     pub is_joined: bool,
+    /// Set if the call stands for a connection that is to stay up.
+    pub connection: Option<Connection>,
     /// Whether attempts run in the background under any timeout, not only a pessimistic one.
     pub detaches: bool,
     /// Whether an attempt runs to its end as it is launched.
@@ -58,6 +60,15 @@ pub enum Attempts {
     InTurn,
     /// Retries and hedges.
     SideBySide,
+}
+
+/// Which part of a lasting connection a call stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Connection {
+    /// The call makes the connection, and succeeds once that has lasted long enough to be healthy.
+    New,
+    /// The call only has the error judged that has ended a healthy connection. No strategy applies.
+    Lost,
 }
 
 impl Facts {
@@ -88,6 +99,7 @@ impl Facts {
             has_fallback: false,
             sees_commit: false,
             is_joined: false,
+            connection: None,
             detaches: false,
             blocks: false,
         }

@@ -44,7 +44,7 @@ pub use call::{Call, CallResult};
 pub use context::{CallState, DeferredFault, StepContext};
 pub use deadline::{Cancel, Deadline};
 pub use drain::Drain;
-pub use facts::{Attempts, Facts};
+pub use facts::{Attempts, Connection, Facts};
 pub use future::{CallFuture, FallbackDue};
 pub use guards::{BodyEnd, Expiry, Guards, GuardsBody, Hold, Note, StallLimit};
 pub use history::History;

@@ -62,6 +62,8 @@ pub trait Strategy: Send + Sync + Sized + 'static {
     const NAME: &'static str;
     /// Whether it applies to a joined transaction, which its owner's policy has admitted already.
     const APPLIES_WHEN_JOINED: bool = false;
+    /// Whether it applies to a [new connection](super::Connection::New), which is meant to last.
+    const APPLIES_TO_CONNECTIONS: bool = true;
     type Options: Check;
     /// What it remembers of one call, across all retries and hedges. What lasts for only one way
     /// through its step is a field of that step.

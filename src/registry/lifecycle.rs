@@ -82,7 +82,8 @@ impl Registry {
     ///
     /// A call in a backoff ends with its last failure, and one in the queue of a bulkhead or a rate
     /// limiter with that one's refusal. Running attempts finish, and a new call gets one attempt if
-    /// it need not wait.
+    /// it need not wait. [`stay_connected`](crate::Policy::stay_connected) drops its connection and
+    /// returns.
     pub fn drain(&self) {
         let drain = self.0.state.lock().settings.drain.clone();
         drain.begin();

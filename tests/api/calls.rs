@@ -89,6 +89,8 @@ async fn every_way_to_make_a_call() -> Result<(), BoxError> {
         JobOutcome::Again { after, attempts, error, .. } => panic!("{after:?} {attempts} {error}"),
         JobOutcome::GiveUp(error) => panic!("{error}"),
     }
+    registry.drain();
+    tokio::spawn(policy.stay_connected(async |_: Attempt| Ok::<_, io::Error>(()))).await??;
     Ok(())
 }
 

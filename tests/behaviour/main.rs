@@ -12,6 +12,7 @@ mod blocking;
 mod breaker;
 mod bulkhead;
 mod cache;
+mod connections;
 mod contract;
 mod endpoints;
 mod errors;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::engine::{Attempt, Attempts, Background, CallFuture, Facts, Invoker, Launch, Review};
+use crate::engine::{
+    Attempt, Attempts, Background, CallFuture, Connection, Facts, Invoker, Launch, Review,
+};
 use crate::errors::sealed::AnyThread;
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::layers::rate_limiter::RateLimiter;
@@ -68,30 +70,17 @@ impl Policy {
     {
         let policy = self.clone();
         async move {
-            let (plan, operation) = policy.load(None);
-            let retry = plan.strategy::<Retry>().map(|retry| retry.options.clone());
-            let limiter = plan.strategy::<RateLimiter>();
-            let never_fits =
-                limiter.is_some_and(|it| it.limit_below_cost(&policy.marks().charge).is_some());
-            let mut review = None;
-            let job =
-                Job { call: Some(call), open: E::as_error, number: attempts, review: &mut review };
-            let protocol = Opaque::closure(policy.marks());
-            let error =
-                match CallFuture::new(plan, operation.unwrap_or_default(), job, protocol).await {
-                    Ok(value) => return JobOutcome::Done(value),
-                    Err(error) => error,
-                };
+            let retry = policy.load(None).0.strategy::<Retry>().map(|retry| retry.options.clone());
+            let (error, review) = match policy.run_once(attempts, None, E::as_error, call).await {
+                Ok(value) => return JobOutcome::Done(value),
+                Err(failed) => failed,
+            };
             match (review, retry.filter(|retry| attempts < retry.max_retries)) {
                 (Some(Review::Worthwhile { not_before }), Some(retry)) => {
                     let after = retry.backoff(attempts, fastrand::f64()).max(not_before);
                     JobOutcome::Again { after, attempts: attempts + 1, error }
                 }
-                (None, _)
-                    if never_fits && matches!(error, PolicyError::RateLimitRejected { .. }) =>
-                {
-                    JobOutcome::GiveUp(error)
-                }
+
                 (None, _) if !matches!(error, PolicyError::CommitUnknown { .. }) => {
                     JobOutcome::Again {
                         after: error.retry_after().unwrap_or(SHORT_WHILE),
@@ -103,12 +92,39 @@ impl Policy {
             }
         }
     }
+
+    /// Makes attempt `number` and no other. An error comes with a review, unless the call was only
+    /// turned away for now.
+    pub(super) async fn run_once<Fut, T: Send + 'static, E: Send + 'static>(
+        &self,
+        number: u32,
+        connection: Option<Connection>,
+        open: ErrorOpener<E>,
+        call: impl FnOnce(Attempt) -> Fut,
+    ) -> Result<T, (PolicyError<E>, Option<Review>)>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let (plan, operation) = self.load(None);
+        let limiter = plan.strategy::<RateLimiter>();
+        let never_fits =
+            limiter.is_some_and(|it| it.limit_below_cost(&self.marks().charge).is_some());
+        let mut review = None;
+        let job = Job { call: Some(call), open, number, connection, review: &mut review };
+        let protocol = Opaque::closure(self.marks());
+        let result = CallFuture::new(plan, operation.unwrap_or_default(), job, protocol).await;
+        result.map_err(|error| match error {
+            PolicyError::RateLimitRejected { .. } if never_fits => (error, Some(Review::Hopeless)),
+            _ => (error, review),
+        })
+    }
 }
 
 struct Job<'a, F, E> {
     call: Option<F>,
     open: ErrorOpener<E>,
     number: u32,
+    connection: Option<Connection>,
     review: &'a mut Option<Review>,
 }
 
@@ -123,7 +139,7 @@ where
     type Thread = AnyThread;
 
     fn describe(&self, facts: &mut Facts) {
-        facts.attempts = Attempts::One;
+        (facts.attempts, facts.connection) = (Attempts::One, self.connection);
     }
 
     fn error_opener(&self) -> Option<ErrorOpener<E>> {

@@ -4,6 +4,7 @@ mod blocking;
 #[cfg(feature = "cache")]
 mod cached;
 mod closure;
+mod connection;
 mod job;
 
 #[cfg(feature = "cache")]

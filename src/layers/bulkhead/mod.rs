@@ -72,6 +72,7 @@ pub struct CallState {
 
 impl Strategy for Bulkhead {
     const NAME: &'static str = "bulkhead";
+    const APPLIES_TO_CONNECTIONS: bool = false;
     type Options = BulkheadOptions;
     type CallState = CallState;
     type Step<Set: Has<Self>, Inner: Step<Set>> = step::BulkheadStep<Inner>;

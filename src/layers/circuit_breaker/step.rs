@@ -42,6 +42,9 @@ impl<Set: Has<Breaker>, Inner: Step<Set>, const PER_ATTEMPT: bool> Step<Set>
                 return Poll::Ready(call.refuse(refusal));
             }
             *is_admitted = true;
+            if call.facts.connection.is_some() {
+                breaker.vacate_probe(pass.as_ref(), call);
+            }
         }
         let probe = breaker.zip(pass.as_ref()).filter(|(_, pass)| pass.ticket.is_probe);
         if let Some((breaker, pass)) = probe {
@@ -104,6 +107,16 @@ impl Breaker {
     ) -> Reporter<'a> {
         let is_own = matches!(self.options.per, Per::Operation);
         rules.reporter(if is_own { operation } else { &OperationId::Whole })
+    }
+
+    /// A connection takes long to prove healthy, and others must be free to probe meanwhile. Its
+    /// result still counts, as does that of any probe which has lost its place.
+    #[cold]
+    fn vacate_probe<Set: Stack>(&self, pass: Option<&Pass>, call: &mut StepContext<'_, Set>) {
+        let Some(Pass { entry, ticket }) = pass else { return };
+        let (circuit, reporter) =
+            (self.circuits.get(entry), self.reporter(call.rules(), call.operation));
+        circuit.record(*ticket, Observation::NEUTRAL, self, || call.now(), reporter);
     }
 
     #[inline(always)]

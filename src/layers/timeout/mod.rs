@@ -91,6 +91,7 @@ pub struct TimeLimit<L>(TimeoutOptions, PhantomData<fn() -> L>);
 impl<L: Limit> Strategy for TimeLimit<L> {
     const NAME: &'static str = L::NAME;
     const APPLIES_WHEN_JOINED: bool = true;
+    const APPLIES_TO_CONNECTIONS: bool = false;
 
     type Options = L;
     type CallState = ();
