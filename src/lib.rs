@@ -130,7 +130,12 @@ pub use tower_policy_macros::policy;
 #[cfg(feature = "cache")]
 pub use {engine::caching::Stale, frontend::execute::CachedCall, protocol::keyed_call::Cached};
 
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 pub use frontend::sql;
 pub use protocol::http::ResponseBody;
 pub use protocol::{AttemptCount, Idempotent, UsePolicy};

@@ -7,12 +7,15 @@
 mod observe;
 
 mod actix;
+mod databases;
 mod github;
 mod kubernetes;
 mod mock;
 mod openai;
 mod other_versions;
+mod postgres;
 mod promises;
+mod redis;
 mod reqwest_012;
 mod s3;
 

@@ -31,6 +31,12 @@ macro_rules! known_errors {
         $each!(sqlx::Error);
         #[cfg(feature = "tiberius")]
         $each!(tiberius::error::Error);
+        #[cfg(feature = "tokio-postgres")]
+        $each!(tokio_postgres::Error);
+        #[cfg(feature = "tokio-postgres")]
+        $each!(deadpool_postgres::PoolError);
+        #[cfg(feature = "redis")]
+        $each!(redis::RedisError);
     };
 }
 pub(super) use known_errors;
@@ -73,6 +79,10 @@ pub fn sources<'a>(
 }
 
 fn next<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    // The `source` of an `Arc` skips the error that it holds, which is where redis keeps its own.
+    if let Some(shared) = error.downcast_ref::<Arc<dyn Error + Send + Sync>>() {
+        return Some(&**shared);
+    }
     // The `source` of an `io::Error` skips the error that it wraps.
     match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
         Some(wrapped) => Some(wrapped),

@@ -8,5 +8,10 @@ mod middleware;
 pub mod policy_layer;
 #[cfg(feature = "axum")]
 pub mod render;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 pub mod sql;

@@ -27,7 +27,7 @@ pages! {
     #[cfg(any(not(doctest), feature = "cache"))]
     #[cfg_attr(docsrs, doc(auto_cfg = false))]
     cache "cache.md"
-    #[cfg(any(not(doctest), all(feature = "postgres", feature = "macros")))]
+    #[cfg(any(not(doctest), all(feature = "postgres", feature = "tokio-postgres", feature = "macros")))]
     #[cfg_attr(docsrs, doc(auto_cfg = false))]
     sql "sql.md"
     operating "operating.md"

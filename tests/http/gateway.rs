@@ -1,7 +1,8 @@
 //! The example gateway, as a process.
 
+use crate::support::daemon::signal;
 use crate::support::eventually;
-use crate::support::gateway::{Gateway, example, proxy_config, signal};
+use crate::support::gateway::{Gateway, example, proxy_config};
 use crate::support::servers::{Feed, Upstream, client, serve};
 use axum::Router;
 use axum::extract::Request;

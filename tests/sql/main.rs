@@ -7,6 +7,7 @@ mod support;
 
 mod addresses;
 mod databases;
+mod deadpool;
 mod mysql;
 mod nesting;
 mod pools;

@@ -8,8 +8,6 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-use super::gateway::signal;
-
 /// Databases refuse to run as root.
 const NOBODY: u32 = 65_534;
 
@@ -87,6 +85,12 @@ impl Drop for Daemon {
             self.stop(self.end);
         }
     }
+}
+
+/// Signals a process that the test has started.
+pub fn signal(process: u32, name: &str) {
+    let kill = format!("kill -{name} {process}");
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 /// A server that sets `SO_REUSEADDR` can still bind the port.

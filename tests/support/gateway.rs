@@ -61,12 +61,6 @@ pub fn proxy_config(upstream: &str, keys: &str, tables: &str) -> String {
     )
 }
 
-/// Signals a process that the test has started.
-pub fn signal(process: u32, name: &str) {
-    let kill = format!("kill -{name} {process}");
-    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-}
-
 /// A size from the kernel's status of a process, such as `VmRSS`.
 pub fn kibibytes(process: u32, name: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();

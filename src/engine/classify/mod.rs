@@ -2,17 +2,27 @@
 
 #[cfg(feature = "hyper")]
 mod clients;
+mod drivers;
 mod grpc;
 mod io;
 mod libraries;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 pub mod sql;
+mod sqlstate;
 mod status;
 mod unknown;
 mod wait;
 
 #[cfg(feature = "hyper")]
 pub use clients::connection_broke;
+pub use drivers::is_driver_error;
 pub use grpc::{grpc_response, grpc_status};
 pub use libraries::warn_of_unknown_library;
 pub use status::{key_in_flight, response};
@@ -37,8 +47,15 @@ const CLASSIFIERS: &[Classifier] = &[
     clients::reqwest,
     #[cfg(feature = "hyper")]
     clients::hyper_util,
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+    #[cfg(any(
+        feature = "postgres",
+        feature = "mysql",
+        feature = "tiberius",
+        feature = "tokio-postgres"
+    ))]
     sql::classify,
+    #[cfg(feature = "redis")]
+    redis::classify,
 ];
 
 /// What the built-in rules say of an error, if they know it.
@@ -99,15 +116,4 @@ pub fn is_client_error<E: 'static>() -> bool {
         std::any::TypeId::of::<tonic::transport::Error>(),
     ];
     clients.contains(&std::any::TypeId::of::<E>())
-}
-
-/// Whether `E` is the error of a database's driver.
-pub fn is_driver_error<E: 'static>() -> bool {
-    let drivers: &[std::any::TypeId] = &[
-        #[cfg(any(feature = "postgres", feature = "mysql"))]
-        std::any::TypeId::of::<sqlx::Error>(),
-        #[cfg(feature = "tiberius")]
-        std::any::TypeId::of::<tiberius::error::Error>(),
-    ];
-    drivers.contains(&std::any::TypeId::of::<E>())
 }

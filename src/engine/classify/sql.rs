@@ -4,60 +4,21 @@ use std::borrow::Cow;
 use std::io::ErrorKind;
 
 use super::CONNECTION;
+use super::drivers::is_refusal;
+use super::sqlstate::Meaning;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "tokio-postgres"))]
+use super::sqlstate::sql_state;
 use crate::engine::rules::Rules;
 use crate::errors::FaultView;
-use crate::errors::verdict::{Resend, Verdict};
+use crate::errors::verdict::Verdict;
 use crate::options::SqlOptions;
-
-/// What an error says of the database, and of the statement that met it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Meaning {
-    /// No connection was made, so nothing was sent.
-    Unreachable,
-    /// The server says that it cannot do this now.
-    Transient,
-    /// The server takes no writes, as the old primary after a failover. A new connection may
-    /// reach the new one.
-    #[cfg_attr(not(any(feature = "mysql", feature = "tiberius")), allow(dead_code))]
-    ReadOnly,
-    /// The transaction takes no writes. PostgreSQL says the same whether the caller has asked for
-    /// that or the server is a standby.
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
-    MaybeReadOnly,
-    /// The statement may or may not have run.
-    Lost,
-    /// The server is well, and ended this transaction in favour of another.
-    Conflict,
-    /// The server ended the transaction to protect itself.
-    #[cfg_attr(not(feature = "tiberius"), allow(dead_code))]
-    Terminated,
-    /// The pool had no connection to give. sqlx does not say whether it was busy or could not
-    /// connect.
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
-    PoolTimedOut,
-    /// The server's answer to a statement that is wrong.
-    Refused,
-    /// The driver's own complaint, such as a column of another type.
-    Misuse,
-}
 
 /// A meaning, and the code or the word for its cause.
 type Reading = (Meaning, Cow<'static, str>);
 
 pub fn classify(fault: &FaultView<'_>, rules: &Rules) -> Option<Verdict> {
     let (meaning, cause) = read(fault)?;
-    let verdict = match extended(&rules.sql, &cause).unwrap_or(meaning) {
-        Meaning::Unreachable => Verdict::fault().resend(Resend::Always),
-        Meaning::PoolTimedOut => Verdict::fault().neutral().resend(Resend::Always),
-        Meaning::Transient | Meaning::ReadOnly => Verdict::fault(),
-        Meaning::Lost => Verdict::fault().resend(Resend::IfIdempotent),
-        Meaning::Conflict => Verdict::fault().neutral().resend(Resend::AsTransaction),
-        Meaning::Terminated => Verdict::fault().resend(Resend::AsTransaction),
-        Meaning::Refused | Meaning::MaybeReadOnly | Meaning::Misuse => Verdict::pass(),
-    };
-    // The statement timeouts of PostgreSQL, MariaDB and MySQL.
-    let echoes_deadline = matches!(&*cause, "57014" | "1969" | "3024");
-    Some(Verdict { echoes_deadline, ..verdict.cause(cause) })
+    Some(extended(&rules.sql, &cause).unwrap_or(meaning).verdict(cause))
 }
 
 /// Whether this error, in answer to COMMIT, proves that nothing was committed. Only a code that is
@@ -110,18 +71,14 @@ fn read(fault: &FaultView<'_>) -> Option<Reading> {
         sqlx,
         #[cfg(feature = "tiberius")]
         tiberius,
+        #[cfg(feature = "tokio-postgres")]
+        tokio_postgres,
     ];
     readers.iter().find_map(|read| read(fault))
 }
 
 fn connection(kind: ErrorKind) -> Reading {
-    use ErrorKind::{AddrNotAvailable, ConnectionRefused, NotFound};
-
-    let meaning = match kind {
-        // A Unix socket is gone while its server is down.
-        ConnectionRefused | AddrNotAvailable | NotFound => Meaning::Unreachable,
-        _ => Meaning::Lost,
-    };
+    let meaning = if is_refusal(kind) { Meaning::Unreachable } else { Meaning::Lost };
     (meaning, CONNECTION.into())
 }
 
@@ -154,19 +111,36 @@ fn sqlx(fault: &FaultView<'_>) -> Option<Reading> {
     })
 }
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-fn sql_state(code: &str) -> Meaning {
-    match code {
-        "40001" | "40P01" => Meaning::Conflict,
-        "08001" | "08004" => Meaning::Unreachable,
-        "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "53300" => Meaning::Transient,
-        "25006" => Meaning::MaybeReadOnly,
-        // statement_completion_unknown
-        "40003" => Meaning::Lost,
-        // PgBouncer answers 08P01 when it gives up on a statement, which the server then commits.
-        _ if code.starts_with("08") => Meaning::Lost,
-        _ => Meaning::Refused,
+#[cfg(feature = "tokio-postgres")]
+fn tokio_postgres(fault: &FaultView<'_>) -> Option<Reading> {
+    use deadpool_postgres::{PoolError, TimeoutType};
+
+    // A wrapper with `#[error(transparent)]` shows only the source of the driver's error.
+    if let Some(error) = fault.error::<tokio_postgres::error::DbError>() {
+        let code = error.code().code();
+        return Some((sql_state(code), code.to_owned().into()));
     }
+    // `PoolError::Backend` does not prove that nothing was sent: `?` puts any statement's error there.
+    let meaning = match (fault.error::<tokio_postgres::Error>(), fault.error::<PoolError>()) {
+        (Some(error), _) if error.is_closed() => Meaning::Lost,
+        // The driver has no test for these kinds. An I/O error among the sources does not tell,
+        // since a value that cannot be encoded or decoded has one too.
+        (Some(error), _) => match (error.to_string().as_str(), fault.io_errors().next()) {
+            ("error connecting to server" | "error performing TLS handshake", Some(_)) => {
+                Meaning::Unreachable
+            }
+            (_, Some(io)) if io.kind() == ErrorKind::ConnectionRefused => Meaning::Unreachable,
+            ("error communicating with the server", Some(io)) => {
+                return Some(connection(io.kind()));
+            }
+            _ => Meaning::Misuse,
+        },
+        (None, Some(PoolError::Timeout(TimeoutType::Wait))) => Meaning::PoolTimedOut,
+        (None, Some(PoolError::Timeout(_))) => Meaning::Unreachable,
+        (None, Some(_)) => Meaning::Misuse,
+        (None, None) => return None,
+    };
+    Some((meaning, if meaning == Meaning::Misuse { "driver" } else { CONNECTION }.into()))
 }
 
 #[cfg(feature = "mysql")]

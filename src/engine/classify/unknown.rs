@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 
+use super::drivers::{Driver, driver_of};
 use crate::engine::rules::Rules;
 use crate::errors::FaultView;
 use crate::errors::verdict::{Resend, Verdict};
@@ -13,6 +14,14 @@ pub const CONNECTION: &str = "connection";
 /// Most errors of a database are its answer to a wrong statement. To take them for faults would
 /// repeat writes, and would let one duplicate key open the circuit.
 pub fn unknown_sql_error(fault: &FaultView<'_>, type_name: &str, rules: &Rules) -> Verdict {
+    if let Some(Driver { release, feature }) = driver_of(type_name) {
+        let message = format_args!(
+            "the codes in a `{type_name}` cannot be read, so only its I/O errors are faults, and \
+             the rest pass through. Turn on tower-policy's feature {feature} and use {release}; or \
+             define `classify`"
+        );
+        rules.identity.warn_once(Warning::UnknownError, message);
+    }
     if let Some(error) = fault.io_errors().next() {
         let lost = Verdict::fault().resend(Resend::IfIdempotent).cause(CONNECTION);
         return if is_of_a_file(error.kind()) { lost.neutral() } else { lost };

@@ -29,7 +29,12 @@ use link::Link;
 pub use loan::Loan;
 pub use report::{Ended, Report};
 pub use scope::Scope;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 pub use writes::Commit;
 use writes::Write;
 pub use writes::{Writes, is_another_attempt_in_doubt, report_doubt};

@@ -103,13 +103,23 @@ pub fn is_another_attempt_in_doubt() -> bool {
 ///
 /// An attempt revokes its link and then reads its call's record, while a transaction announces its
 /// COMMIT and then looks for a revocation. So either the COMMIT is not sent, or the call knows of it.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 pub struct Commit {
     write: Write,
     has_changes: bool,
 }
 
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "tiberius"))]
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "tiberius",
+    feature = "tokio-postgres"
+))]
 impl Commit {
     /// Call it inside the transaction's attempt. `None` if an enclosing attempt has been given up,
     /// or another attempt of its call has written.
@@ -128,7 +138,7 @@ impl Commit {
     }
 
     /// Says that the transaction is read-only.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "tokio-postgres"))]
     pub fn without_changes(self) -> Self {
         Self { has_changes: false, ..self }
     }

@@ -1,21 +1,31 @@
 //! Transactions under a policy: see [`Policy::transact`].
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "tokio-postgres")]
+mod deadpool;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "tokio-postgres"))]
 mod dialect;
 mod invoker;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "tokio-postgres"))]
 mod pools;
+#[cfg(any(feature = "postgres", feature = "tokio-postgres"))]
+mod postgres;
 mod progress;
 #[cfg(feature = "tiberius")]
 mod sql_server;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod sqlx;
 mod transaction;
 
+#[cfg(feature = "tokio-postgres")]
+pub use deadpool::DeadpoolClient;
 use invoker::TransactionInvoker;
 use progress::Progress;
 #[cfg(feature = "tiberius")]
 pub use sql_server::SqlServer;
 use tokio::sync::Mutex;
-use transaction::{Begin, Body};
+use transaction::{Begin, Body, StatementError};
 pub use transaction::{Transaction, Work};
 
 use crate::engine::CallFuture;
@@ -26,12 +36,12 @@ use crate::protocol::opaque::Opaque;
 use crate::protocol::service::Source;
 use crate::registry::Policy;
 
-/// Where a transaction comes from: a `&PgPool`, a `&MySqlPool` or a `&SqlServer`, or a
-/// `&mut Transaction` to join. A helper that takes any of PostgreSQL's has the bound
+/// Where a transaction comes from: a `&PgPool`, a `&MySqlPool`, a `&deadpool_postgres::Pool` or a
+/// `&SqlServer`, or a `&mut Transaction` to join. A helper that takes sqlx's for PostgreSQL has the bound
 /// `D: Database<Connection = PgConnection, Error = sqlx::Error>`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot begin a transaction under a policy",
-    note = "pass `&pool`, with the feature `postgres` or `mysql`; a `&SqlServer`; or `&mut tx` to join a transaction"
+    note = "pass `&pool`, with the feature `postgres`, `mysql` or `tokio-postgres`; a `&SqlServer`; or `&mut tx` to join a transaction"
 )]
 pub trait Database: Begin {}
 
@@ -49,6 +59,17 @@ impl Policy {
     /// let credit = "UPDATE accounts SET cents = cents + 100 WHERE name = $1";
     /// policy.transact(&pool, async |mut tx| sqlx::query(credit).bind(&name).execute(&mut *tx).await).await?;
     /// # Ok(()) }
+    /// ```
+    ///
+    /// On a deadpool pool, the body's error must convert from both `PoolError` and
+    /// `tokio_postgres::Error`, as `PoolError` itself does:
+    ///
+    /// ```
+    /// # #[cfg(feature = "tokio-postgres")]
+    /// # async fn pay(policy: tower_policy::Policy, pool: deadpool_postgres::Pool, name: String) -> Result<u64, tower_policy::PolicyError<deadpool_postgres::PoolError>> {
+    /// let credit = "UPDATE accounts SET cents = cents + 100 WHERE name = $1";
+    /// policy.transact(&pool, async |tx| Ok(tx.execute(credit, &[&name]).await?)).await
+    /// # }
     /// ```
     ///
     /// - Only the database's transient faults and conflicts are retried. Any other error of the
@@ -74,7 +95,7 @@ impl Policy {
         F: for<'c> AsyncFnMut(Transaction<'c, 'env, D::Connection>) -> Result<T, E>,
         F: for<'c> Body<Transaction<'c, 'env, D::Connection>, Result<T, E>> + Send,
         T: Send + 'static,
-        E: From<D::Error> + AsError<M> + Send,
+        E: From<D::Error> + From<StatementError<D::Connection>> + AsError<M> + Send,
     {
         let policy = self.clone();
         async move {
@@ -124,7 +145,7 @@ impl Policy {
         D: Database,
         F: for<'c> FnMut(Transaction<'c, 'env, D::Connection>) -> Work<'c, T, E> + Send,
         T: Send + 'static,
-        E: From<D::Error> + AsError<M> + Send,
+        E: From<D::Error> + From<StatementError<D::Connection>> + AsError<M> + Send,
     {
         // The compiler takes a closure for an `AsyncFnMut`, but not a type parameter. This function
         // gives the closure its signature.

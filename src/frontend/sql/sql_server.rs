@@ -94,6 +94,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> SqlServer<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Connection for Client<S> {
     type Error = Error;
+    type StatementError = Error;
 
     fn misuse(message: &'static str) -> Error {
         Error::Protocol(message.into())

@@ -12,7 +12,8 @@ use super::progress::Progress;
 /// What the body of a transaction returns: `Box::pin(async move { … })`.
 pub type Work<'c, T, E> = Pin<Box<dyn Future<Output = Result<T, E>> + Send + 'c>>;
 
-/// A connection inside a transaction. Run statements on `&mut *tx`.
+/// A connection inside a transaction. Run sqlx's statements on `&mut *tx`, and call the methods of
+/// other drivers on `tx`.
 ///
 /// `'env` is the lifetime of whatever else the body borrows.
 pub struct Transaction<'c, 'env, C> {
@@ -60,10 +61,14 @@ impl<Tx, F: FnMut(Tx) -> Fut, Fut: Future + Send> Body<Tx, Fut::Output> for F {
 /// A driver's connection.
 pub trait Connection: Send + 'static {
     type Error: Error + Send + Sync + 'static;
+    /// The error of a statement. It differs from `Error` where the pool is a crate of its own.
+    type StatementError: Error + Send + Sync + 'static;
 
     /// An error of the driver's that no classifier takes for a fault.
     fn misuse(message: &'static str) -> Self::Error;
 }
+
+pub type StatementError<C> = <C as Connection>::StatementError;
 
 /// Runs a body between BEGIN and COMMIT.
 pub trait Begin: Send {
@@ -72,12 +77,13 @@ pub trait Begin: Send {
 
     const JOINS: bool = false;
 
-    fn run<'env, F, T: Send, E: From<Self::Error> + Send>(
+    fn run<'env, F, T: Send, E>(
         &mut self,
         body: &mut F,
         progress: &Progress<'_, E>,
     ) -> impl Future<Output = Result<T, E>> + Send
     where
+        E: From<Self::Error> + From<StatementError<Self::Connection>> + Send,
         F: for<'c> Body<Transaction<'c, 'env, Self::Connection>, Result<T, E>> + Send;
 }
 

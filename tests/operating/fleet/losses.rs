@@ -3,7 +3,8 @@
 use std::process::Stdio;
 
 use super::prelude::*;
-use crate::support::gateway::{Gateway, proxy_config, signal};
+use crate::support::daemon::signal;
+use crate::support::gateway::{Gateway, proxy_config};
 use crate::support::servers::{Upstream, client};
 
 const RECORDS: &str = "tower-policy:v1:{circuits}:records";
