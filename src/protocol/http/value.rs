@@ -79,6 +79,7 @@ impl<T: 'static, R: 'static> Protocol for Opaque<T, R> {
         if_response!(output, <reqwest::Response as HttpResponse>::content_length)
     }
 
+    #[allow(clippy::needless_return, reason = "another version of reqwest may follow")]
     fn attach(&self, output: &mut Option<T>, guards: Guards, ran: Range<Moment>) {
         each_reqwest!({
             if let Some(response) = (output as &mut dyn Any).downcast_mut() {
