@@ -4,7 +4,8 @@ use kube::{Api, Client, Config};
 use tower::ServiceBuilder;
 use tower_policy::{BoxError, PolicyLayer, Registry};
 
-use crate::promises::{CONTENT, Sdk, keeps_the_promises};
+use crate::mock::{Mock, Reply};
+use crate::promises::{CONTENT, Sdk, enter, keeps_the_promises};
 
 fn client(mut config: Config) -> Result<Client, BoxError> {
     config.default_retry = false;
@@ -33,3 +34,12 @@ impl Sdk for Api<ConfigMap> {
 }
 
 keeps_the_promises!(Api<ConfigMap>);
+
+/// kube would put its own host in place of the endpoint's.
+#[tokio::test]
+async fn endpoints_are_refused_without_a_service_for_each() {
+    let mock = Mock::start(&[Reply::Status(200)], "");
+    let (registry, _scope) = enter("kube", &format!("endpoints.urls = [{:?}]", mock.url));
+    let error = Api::<ConfigMap>::connect(&mock.url, &registry).read().await.unwrap_err();
+    assert_eq!(tower_policy::GiveUp::find(&*error).unwrap().code(), "MISSING_ENDPOINT_CLIENT");
+}

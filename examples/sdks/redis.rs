@@ -123,10 +123,7 @@ mod tests {
     #[tokio::test]
     async fn a_server_that_is_not_ready_is_retried_and_only_its_own_trouble_opens_the_circuit() {
         let (_server, redis) = start().await;
-        let cases = [
-            ("LOADING CLUSTERDOWN READONLY", "CIRCUIT_BROKEN"),
-            ("TRYAGAIN OOM", "RETRY_EXHAUSTED"),
-        ];
+        let cases = [("LOADING CLUSTERDOWN", "CIRCUIT_BROKEN"), ("TRYAGAIN", "RETRY_EXHAUSTED")];
         for (replies, expected) in cases {
             for reply in replies.split(' ') {
                 let policy = policy(&format!(
@@ -138,6 +135,19 @@ mod tests {
                 });
                 assert_eq!(code(call.await), expected, "{reply}");
             }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_script_that_fails_halfway_runs_once() {
+        let ((server, redis), policy) = (start().await, policy(TWO_RETRIES));
+        for (runs, reply) in (1..).zip(["BUSY", "READONLY", "OOM"]) {
+            let script =
+                format!("redis.call('incr', 'visits') return redis.error_reply('{reply} no')");
+            let call = policy.execute(|_| async {
+                redis::cmd("EVAL").arg(&script).arg(0).exec_async(&mut redis.clone()).await
+            });
+            assert_eq!((code(call.await), server.ask("GET visits")), ("INNER", runs), "{reply}");
         }
     }
 

@@ -7,7 +7,7 @@ use object_store::client::{
 };
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use tower::{Layer, service_fn};
-use tower_policy::{BoxError, PolicyLayer, Registry};
+use tower_policy::{BoxError, Idempotent, PolicyLayer, Registry};
 
 use crate::mock::{Mock, Reply};
 use crate::promises::{CONTENT, Sdk, enter, keeps_the_promises};
@@ -31,7 +31,11 @@ impl HttpConnector for Protect<ReqwestConnector> {
 
 #[async_trait::async_trait]
 impl HttpService for Protect<HttpClient> {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        // S3 deletes, and begins and ends an upload in parts, with a POST that is safe to repeat.
+        if request.method() == "POST" && !request.headers().contains_key("if-none-match") {
+            request.extensions_mut().insert(Idempotent);
+        }
         let http = self.1.clone();
         let service = self.0.layer(service_fn(move |request| {
             let http = http.clone();
@@ -76,4 +80,13 @@ async fn a_plain_put_is_retried_at_any_size() {
         .await
         .unwrap();
     assert_eq!(mock.seen().iter().filter(|seen| seen.body == content).count(), 2);
+}
+
+#[tokio::test]
+async fn a_delete_is_retried() {
+    let (registry, _scope) = enter("s3", "retry.base_delay = '10ms'");
+    let deleted = "<DeleteResult><Deleted><Key>key</Key></Deleted></DeleteResult>";
+    let mock = Mock::start(&[Reply::Status(503), Reply::Status(200)], deleted);
+    AmazonS3::connect(&mock.url, &registry).delete(&"key".into()).await.unwrap();
+    assert_eq!(mock.seen().len(), 2);
 }

@@ -137,7 +137,7 @@ fn presume<Set: Stack>(
     let follows_give_up = nested.last.and_then(Ended::give_up).is_some();
     if call.facts.sees_commit {
         call.request.transaction().presume()
-    } else if call.is_sql() && !follows_give_up {
+    } else if call.is_sql() && !follows_give_up && call.facts.connection.is_none() {
         classify::unknown_sql_error(fault, call.request.types().error_name, call.rules())
     } else {
         classify::warn_of_unknown_library(call.request.types().error_name, call.rules());

@@ -186,7 +186,11 @@ async fn it_is_not_nested_and_goes_on_after_a_write_or_a_give_up_inside_it() {
     assert_eq!([call(&broken, reset).await, call(&broken, reset).await], ["INNER"; 2]);
     let writes = AtomicU32::new(0);
     let consume = |attempt: Attempt| {
-        assert!(attempt.deadline().is_none() && Attempt::current().is_none());
+        let current = Attempt::current().unwrap();
+        assert_eq!(
+            (attempt.deadline(), current.deadline(), current.number()),
+            (None, None, attempt.number())
+        );
         async {
             assert_eq!(call(&database, || Ok(())).await, "OK");
             writes.fetch_add(1, SeqCst);
@@ -224,4 +228,36 @@ async fn a_quota_paces_connections_and_one_that_can_never_fit_ends_it() {
     let small = crate::support::policy("rate_limiter.also.tokens.max_cost = 5");
     let ended = small.cost(6).stay_connected(|_| async { reset() }).await;
     assert_eq!(code(ended), "RATE_LIMIT_REJECTED");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_poll_that_ends_well_is_made_again_at_once() {
+    let feed = Feed::start(&policy(RETRY), |_| (20.0, Ok(()))).await;
+    assert_eq!(feed.connects_until(HOUR - 1.0).await.len(), 180);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_a_server_asks_of_a_layer_inside_is_slept_out() {
+    let connects = Arc::new(AtomicU32::new(0));
+    let count = connects.clone();
+    let server = tower::service_fn(move |_: http::Request<String>| {
+        count.fetch_add(1, SeqCst);
+        let busy = http::Response::builder().status(503).header("retry-after", "100");
+        std::future::ready(busy.body(String::new()))
+    });
+    let client = tower::Layer::layer(&registry("timeout = '5s'").layer("p").typed(), server);
+    let feed = policy(RETRY).stay_connected(|_| async {
+        client.send(http::Request::default()).await.unwrap();
+        Err::<(), _>("the answer was no stream")
+    });
+    tokio::time::timeout(secs(250.0), feed).await.unwrap_err();
+    assert_eq!(connects.load(SeqCst), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_error_under_sql_does_not_end_it() {
+    let feed = policy("extends = 'sql'").stay_connected(|attempt| async move {
+        if attempt.number() < 2 { Err("closed") } else { std::future::pending().await }
+    });
+    tokio::time::timeout(secs(HOUR), feed).await.unwrap_err();
 }

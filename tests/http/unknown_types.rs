@@ -179,3 +179,12 @@ async fn a_conditional_put_is_a_write() {
         assert_eq!(upstream.calls(), calls);
     }
 }
+
+#[tokio::test]
+async fn a_conditional_put_that_was_redirected_to_a_closed_port_is_sent_once() {
+    let (_closed, target) = closed_port();
+    let upstream = Upstream::start(move |_| axum::response::Redirect::to(&target)).await;
+    let request = client().put(&upstream.url).header("if-none-match", "*").build().unwrap();
+    protected_client(&retries(3, "0s")).send(request).await.unwrap_err();
+    assert_eq!(upstream.calls(), 1);
+}

@@ -42,12 +42,15 @@ fn lost() -> Verdict {
     Verdict::fault().resend(Resend::IfIdempotent).cause(CONNECTION)
 }
 
-/// The server sends each of these faults in place of running the command.
 fn of_reply(reply: &ServerError) -> Verdict {
     let verdict = match reply.code() {
-        "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" => Verdict::fault(),
-        // Some keys are moving, or only writes are refused. An open circuit would stop the rest too.
-        "TRYAGAIN" | "OOM" | "MISCONF" | "NOREPLICAS" => Verdict::fault().neutral(),
+        // The server sends these in place of running the command.
+        "LOADING" | "CLUSTERDOWN" | "MASTERDOWN" => Verdict::fault(),
+        "TRYAGAIN" => Verdict::fault().neutral(),
+        // These may also end a script that has already done something.
+        "BUSY" | "READONLY" => Verdict::fault().resend(Resend::IfIdempotent),
+        // Only writes are refused, and an open circuit would stop the reads too.
+        "OOM" | "MISCONF" | "NOREPLICAS" => Verdict::fault().neutral().resend(Resend::IfIdempotent),
         _ => Verdict::pass(),
     };
     verdict.cause(reply.code().to_owned())
@@ -59,7 +62,9 @@ fn without_source(error: &RedisError) -> Verdict {
         return match first_fault {
             None => Verdict::pass().cause("pipeline"),
             // A transaction that is aborted runs none of its commands.
-            Some(fault) if error.kind() == ServerErrorKind::ExecAbort.into() => fault,
+            Some(fault) if error.kind() == ServerErrorKind::ExecAbort.into() => {
+                fault.resend(Resend::IfRepeatable)
+            }
             // The other commands of a pipeline have run.
             Some(fault) => fault.resend(Resend::IfIdempotent),
         };

@@ -7,7 +7,9 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::{Entered, Inherited, Link, Links, cancelling, current_link};
+use super::{Ended, Entered, Inherited, Link, Links, cancelling, current_link};
+use crate::errors::verdict::Effect;
+use crate::options::Priority;
 
 /// The attempt that some work is a part of.
 ///
@@ -82,10 +84,25 @@ impl Nesting {
         })
     }
 
+    /// A context that binds the calls inside it to nothing, and only hears how they end.
+    pub(crate) fn listening(number: u32) -> Self {
+        let inherited =
+            Inherited { number, effect: Effect::Idempotent, ..Inherited::only(Priority::Normal) };
+        Self(Some(Arc::new(Link::new(inherited, None, Arc::default()))))
+    }
+
+    /// The wait that a server asked of the last call inside this context.
+    pub(crate) fn last_wait(&self) -> Option<std::time::Duration> {
+        match self.0.as_ref()?.read_report(None).last? {
+            Ended::Failed { wait, .. } | Ended::GaveUp { wait, .. } => wait.get(),
+            Ended::Answered | Ended::TooLate => None,
+        }
+    }
+
     /// The context for work that the current attempt starts for other callers too. That has no
     /// deadline and is not given up with the attempt, which still hears of its writes. So does
     /// `writes`.
-    pub(crate) fn shared(priority: crate::options::Priority, writes: Arc<super::Writes>) -> Self {
+    pub(crate) fn shared(priority: Priority, writes: Arc<super::Writes>) -> Self {
         let mut link = Link::new(Inherited::only(priority), current_link(), writes);
         link.is_shared = true;
         Self(Some(Arc::new(link)))

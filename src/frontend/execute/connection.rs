@@ -7,6 +7,8 @@
 use std::future::ready;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::engine::{Attempt, Connection, Nesting, Review};
 use crate::errors::{AsError, ErrorOpener, PolicyError};
 use crate::layers::retry::{Retry, RetryOptions};
@@ -41,8 +43,9 @@ impl Policy {
     /// It returns `Ok` on [`drain`](crate::Registry::drain), which drops a running connection too.
     ///
     /// The waits are those of the `retry` table, with the defaults for a delay that is 0 or not set.
-    /// `Retry-After` and an open circuit are slept out, however long they are. A connection that has
-    /// lasted 45 s is a success for the circuit, however it ends, and the waits start afresh.
+    /// After an `Ok`, the time that the connection lasted counts as waited. An open circuit is slept
+    /// out, and so is a `Retry-After` that a layer inside has met. A connection that has lasted 45 s
+    /// is a success for the circuit, however it ends, and the waits start afresh.
     ///
     /// Timeouts, hedging, the bulkhead, the fallback, `max_retries` and the retry budget do not
     /// apply. It is not [nested](crate::manual::nesting) in a policy around it, and calls inside it
@@ -89,26 +92,38 @@ impl<E: Send + 'static> Reconnector<E> {
         &mut self,
         connect: &mut impl FnMut(Attempt) -> Fut,
     ) -> Result<(), PolicyError<E>> {
-        let not_before = match self.connect(connect).await {
-            Ok(()) => Duration::ZERO,
-            Err((_, Some(Review::Worthwhile { not_before }))) => not_before,
-            Err((error, None)) if !is_permanent(&error) => error.retry_after().unwrap_or_default(),
+        let (began, inside) = (Instant::now(), Nesting::listening(self.made));
+        let result = self.connect(connect, inside.clone()).await;
+        let (lasted, backoff) = (began.elapsed(), self.backoff());
+        let wait = match result {
+            // A long poll that ends as it should is made again at once.
+            Ok(()) => backoff.saturating_sub(lasted),
+            Err((_, Some(Review::Worthwhile { not_before }))) => {
+                // After a healthy span, the last call inside may have nothing to do with its end.
+                let asked = inside.last_wait().filter(|_| lasted < HEALTHY_AFTER);
+                backoff.max(not_before).max(asked.unwrap_or_default())
+            }
+            Err((error, None)) if !is_permanent(&error) => {
+                backoff.max(error.retry_after().unwrap_or_default())
+            }
             Err((error, _)) => return Err(error),
         };
-        tokio::time::sleep(self.next_wait(not_before)).await;
+        self.waits = self.waits.saturating_add((!wait.is_zero()).into());
+        self.report(wait);
+        tokio::time::sleep(wait).await;
         Ok(())
     }
 
     async fn connect<Fut: Future<Output = Result<(), E>>>(
         &mut self,
         connect: &mut impl FnMut(Attempt) -> Fut,
+        inside: Nesting,
     ) -> Result<(), (PolicyError<E>, Option<Review>)> {
         let (number, mut healthy) = (self.made, None);
         let (made, slot) = (&mut self.made, &mut healthy);
         let until_healthy = move |attempt| async move {
             *made = made.saturating_add(1);
-            let mut connection =
-                Box::pin(Nesting::none().scope(async move { connect(attempt).await }));
+            let mut connection = Box::pin(inside.scope(async move { connect(attempt).await }));
             tokio::time::timeout(HEALTHY_AFTER, &mut connection).await.unwrap_or_else(|_| {
                 *slot = Some(connection);
                 Ok(())
@@ -123,14 +138,16 @@ impl<E: Send + 'static> Reconnector<E> {
     }
 
     /// Reads the delays only now, since a reload may have changed them during the connection.
-    fn next_wait(&mut self, not_before: Duration) -> Duration {
+    fn backoff(&self) -> Duration {
+        let options =
+            self.policy.load(None).0.strategy::<Retry>().map(|retry| retry.options.clone());
+        never_zero(options.unwrap_or_default()).backoff(self.waits, fastrand::f64())
+    }
+
+    fn report(&self, wait: Duration) {
         let (plan, operation) = self.policy.load(None);
-        let options = plan.strategy::<Retry>().map(|retry| retry.options.clone());
-        let wait = never_zero(options.unwrap_or_default()).backoff(self.waits, fastrand::f64());
-        let (wait, operation) = (wait.max(not_before), operation.unwrap_or_default());
-        self.waits = self.waits.saturating_add(1);
+        let operation = operation.unwrap_or_default();
         event!(debug, plan.rules.reporter(&operation), ?wait, "reconnecting");
-        wait
     }
 }
 

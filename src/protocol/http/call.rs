@@ -66,7 +66,7 @@ pub struct HttpCall<Req: HttpRequest, Res> {
 pub(super) struct Extras {
     /// The rate limit headers for the response to a give-up.
     pub(super) quota_headers: Option<HeaderMap>,
-    /// Only a client's request whose method is not idempotent is watched for redirects.
+    /// Only a client's request that may be a write is watched for redirects.
     pub(super) redirected: Option<RedirectFlag>,
     /// The caches of other policies that a write under `by_route` has to invalidate.
     pub(super) route_caches: Option<Box<crate::engine::caching::RouteCaches>>,

@@ -11,6 +11,7 @@ use super::{HttpCall, HttpRequest, HttpResponse, address, grpc, propagate};
 use crate::engine::rules::Rules;
 use crate::engine::{Attempt, Deadline, nesting};
 
+use crate::errors::verdict::Effect;
 use crate::protocol::redirect::RedirectFlag;
 use crate::protocol::{LayerFacts, NOT_REWOUND, Replay, UsePolicy};
 use crate::telemetry::{OperationId, OperationName, Operations, Side};
@@ -53,7 +54,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Replay for HttpCall<Req, Res> {
             view.safety(side, is_grpc, facts.marks.is_idempotent, rules);
         let has_key = !view.method.is_safe() && view.has_key(side);
         let may_go_again = may_go_again(side, repeat, rules);
-        let may_be_redirected = !is_route && !is_grpc && !view.method.is_idempotent();
+        let may_write = !view.method.is_idempotent() || matches!(effect, Effect::Write(_));
+        let may_be_redirected = !is_route && !is_grpc && may_write;
         let extras = may_be_redirected.then(|| Extras::watching(RedirectFlag::default()));
         let extras = match facts.route_caches {
             None => extras,

@@ -78,7 +78,7 @@ where
             Some(own) => own.taken.push((endpoint.clone(), (own.clients)(endpoint)?)),
             None if Proto::HAS_URL
                 && endpoint.is_reached_by_url()
-                && !ignores_urls::<S::Error>() => {}
+                && !ignores_urls::<S, S::Error>() => {}
             None => {
                 return Err(
                     "a URL cannot lead this service there; call `per_endpoint` on it".into()
@@ -134,12 +134,15 @@ where
     }
 }
 
-/// Whether a service with this error goes to one host whatever a request says, as tonic's
-/// channel does.
-fn ignores_urls<E: 'static>() -> bool {
+/// Whether a service goes to one host whatever a request says, as tonic's channel and kube's own
+/// stack do.
+fn ignores_urls<S, E: 'static>() -> bool {
+    let name = std::any::type_name::<S>();
+    let is_kubes =
+        name.starts_with("tower::buffer::service::Buffer<http::request::Request<kube_client::");
     let channels: &[TypeId] = &[
         #[cfg(feature = "grpc")]
         TypeId::of::<tonic::transport::Error>(),
     ];
-    channels.contains(&TypeId::of::<E>())
+    is_kubes || channels.contains(&TypeId::of::<E>())
 }
