@@ -194,7 +194,7 @@ async fn it_is_not_nested_and_goes_on_after_a_write_or_a_give_up_inside_it() {
         async {
             assert_eq!(call(&database, || Ok(())).await, "OK");
             writes.fetch_add(1, SeqCst);
-            assert!(Attempt::current().is_none());
+            assert_eq!(Attempt::current().unwrap().deadline(), None);
             broken.execute(|_| async { reset() }).await
         }
     };
