@@ -77,6 +77,47 @@ async fn nothing_is_shed_at_half_load_or_by_one_stall() {
     }
 }
 
+/// Returns the share that is refused, of calls that block for `work` at this load and of so many
+/// quick calls a second.
+async fn refused_beside_blocking(work: f64, load: f64, quick: f64, seconds: f64) -> f64 {
+    let (policy, clock, mut calls) = (policy("extends = 'server'"), Clock::start(), JoinSet::new());
+    let (mut random, mut arrived, rate) = (fastrand::Rng::with_seed(1), 0.0, load / work + quick);
+    while arrived < seconds {
+        if arrived > clock.now() {
+            clock.at(arrived).await;
+        }
+        let (policy, blocks) = (policy.clone(), random.f64() * rate >= quick);
+        calls.spawn(async move {
+            let handler = async |_| {
+                if blocks {
+                    compute(work);
+                }
+                Ok::<_, Trouble>(())
+            };
+            code(policy.execute(handler).await)
+        });
+        arrived -= (1.0 - random.f64()).ln() / rate;
+    }
+    let codes = calls.join_all().await;
+    codes.iter().filter(|code| **code != "OK").count() as f64 / codes.len() as f64
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_shed_at_half_load_from_handlers_that_block() {
+    let mut refused = Vec::new();
+    for (work, quick) in [(0.1, 0.0), (0.1, 20.0), (0.1, 100.0), (0.03, 100.0), (0.3, 50.0)] {
+        refused.push(refused_beside_blocking(work, 0.5, quick, 300.0).await);
+        tokio::time::sleep(secs(5.0)).await;
+    }
+    assert_eq!(refused, [0.0; 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overload_from_handlers_that_block_is_shed() {
+    let refused = refused_beside_blocking(0.1, 2.5, 50.0, 60.0).await;
+    assert!((0.5..0.8).contains(&refused), "{refused}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_lowest_priorities_take_the_cut() {
     let all = [

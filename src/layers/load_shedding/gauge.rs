@@ -45,13 +45,20 @@ struct Gauge {
     pressure: Mutex<Pressure>,
 }
 
-/// Returns whether to shed a call that arrives `now`. Outside a runtime nothing is shed.
-pub fn should_shed(max_lag: Duration, priority: Priority, now: Moment) -> bool {
+pub enum Decision {
+    Admit,
+    /// The runtime is behind, and the lengths of this call's polls help to tell why.
+    AdmitAndTime,
+    Shed,
+}
+
+/// Decides on a call that arrives `now`. Outside a runtime nothing is shed.
+pub fn decide(max_lag: Duration, priority: Priority, now: Moment) -> Decision {
     let decide = |cached: &RefCell<Vec<Arc<Gauge>>>| {
         let cached = &mut *cached.borrow_mut();
         let known = cached.iter().find(|gauge| gauge.max_lag == max_lag);
         if known.is_some_and(|gauge| gauge.record_call(priority, now) <= max_lag) {
-            return Some(false);
+            return Some(Decision::Admit);
         }
         // The gauge may look late only because it has stopped, or because its runtime is not driven.
         let runtime = Handle::try_current().ok()?;
@@ -61,9 +68,27 @@ pub fn should_shed(max_lag: Duration, priority: Priority, now: Moment) -> bool {
         }
         let gauge = cached.iter().find(|gauge| gauge.max_lag == max_lag)?;
         let lag = gauge.record_call(priority, now);
-        Some(lag > max_lag && gauge.pressure.lock().should_shed(priority, lag, now))
+        if lag <= max_lag {
+            return Some(Decision::Admit);
+        }
+        let mut pressure = gauge.pressure.lock();
+        Some(match pressure.should_shed(priority, lag, now) {
+            true => Decision::Shed,
+            false if pressure.is_overloaded() => Decision::Admit,
+            false => Decision::AdmitAndTime,
+        })
     };
-    CACHED.try_with(decide).ok().flatten().unwrap_or(false)
+    CACHED.try_with(decide).ok().flatten().unwrap_or(Decision::Admit)
+}
+
+/// Records how long one poll of a timed call has kept this thread.
+#[cold]
+pub fn record_poll(max_lag: Duration, length: Duration) {
+    _ = CACHED.try_with(|cached| {
+        if let Some(gauge) = cached.borrow().iter().find(|gauge| gauge.max_lag == max_lag) {
+            gauge.pressure.lock().record_poll(length);
+        }
+    });
 }
 
 /// Returns the lag of the runtime that is furthest behind, and whether any is overloaded. There is

@@ -42,6 +42,8 @@ pub struct LoadShedding {
 pub struct CallState {
     /// Whether the call has been let in.
     is_admitted: bool,
+    /// Whether the call came while the runtime was behind, so that its polls are timed.
+    is_timed: bool,
 }
 
 impl Strategy for LoadShedding {

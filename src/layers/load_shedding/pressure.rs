@@ -6,7 +6,7 @@ use crate::options::Priority;
 use crate::util::time::Moment;
 
 /// A lag is an overload once it has made this many ticks and calls late, for this long. Chance does
-/// not keep a server at half load busy for that many calls in a row.
+/// not keep a server at half load busy for that many calls in a row, if they are of one size.
 const LATE_TICKS: u32 = 3;
 const LATE_CALLS: u32 = 40;
 const LASTING: Duration = Duration::from_millis(300);
@@ -51,15 +51,28 @@ struct Episode {
     last_progress: Moment,
     /// The longest time in which neither did.
     stall: Duration,
+    /// The sum of the lengths of the late calls' polls, in seconds, and of their squares.
+    work: f64,
+    work_squared: f64,
 }
 
 impl Episode {
+    /// Returns whether the lag is the work of many polls, and not of a few long ones.
+    ///
+    /// This is Kish's effective sample size. Seven handlers that block for 100 ms count as seven,
+    /// however many quick calls wait behind them, and chance often lines up seven.
+    fn has_many_causes(&self, now: Moment) -> bool {
+        let work = self.work.max(now.since(self.began).as_secs_f64());
+        work * work >= f64::from(LATE_CALLS) * self.work_squared
+    }
+
     fn has_lasted(&mut self, lag: Duration, now: Moment) -> bool {
         self.stall = self.stall.max(now.since(self.last_progress));
         self.last_progress = self.last_progress.max(now);
         // Ticks wait in the queue too, so they become rare while it grows.
         (self.ticks >= LATE_TICKS || self.last_lag.is_some_and(|last| lag > last))
             && self.calls >= LATE_CALLS
+            && self.has_many_causes(now)
             && self.began + LASTING + self.stall.saturating_mul(STALLS_TO_CATCH_UP) <= now
     }
 }
@@ -103,6 +116,14 @@ impl Pressure {
             && lag > self.max_lag.saturating_mul(THRESHOLDS[lower.count()])
     }
 
+    /// Records that one poll of a late call has kept its thread for this long.
+    pub fn record_poll(&mut self, length: Duration) {
+        if let State::Behind(episode) = &mut self.state {
+            episode.work += length.as_secs_f64();
+            episode.work_squared += length.as_secs_f64().powi(2);
+        }
+    }
+
     pub fn is_overloaded(&self) -> bool {
         matches!(self.state, State::Shedding { .. })
     }
@@ -117,6 +138,8 @@ impl Pressure {
                 calls: 0,
                 last_progress: now,
                 stall: lag,
+                work: 0.0,
+                work_squared: 0.0,
             };
             self.state = State::Behind(episode);
         }
@@ -157,6 +180,21 @@ mod tests {
         assert_eq!(first_shed(1, 1_000, |_| 30).1, Some(2_000));
         assert_eq!(first_shed(1, 1_000, |now| 30 + now / 100).1, Some(420));
         assert_eq!(first_shed(1, 10, |now| if now % 400 == 0 { 20 } else { 30 }).1, None);
+    }
+
+    #[test]
+    fn quick_calls_behind_long_polls_do_not_hasten_the_verdict() {
+        // Each poll has 20 quick calls behind it. Short polls are judged as if none were timed.
+        for (poll, expected) in [(5, 420), (110, 4_400), (300, 12_000)] {
+            let mut pressure = Pressure::new(millis(20));
+            let first = (0..20_000).step_by(poll as usize).find(|now| {
+                pressure.tick(millis(30), NOBODY, at(*now));
+                let is_shed = (0..20).any(|_| pressure.should_shed(Normal, millis(30), at(*now)));
+                pressure.record_poll(millis(poll));
+                is_shed
+            });
+            assert!((expected..=expected + poll).contains(&first.unwrap()), "{poll}: {first:?}");
+        }
     }
 
     #[test]
