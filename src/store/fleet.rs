@@ -10,7 +10,8 @@ use tokio::sync::oneshot;
 use super::link::{Link, Query};
 use super::outbox::Subject;
 use super::{
-    Change, Claim, Holder, Permit, Quota, Standing, StoreOptions, StoreReply, StoreRequest,
+    Change, Claim, Holder, Permit, Quota, Slot, Slots, Standing, StoreOptions, StoreReply,
+    StoreRequest,
 };
 
 #[derive(Clone)]
@@ -40,13 +41,18 @@ impl Fleet {
         Self { link, options }
     }
 
-    pub fn take_permit(&self, key: String, quota: Quota) -> Answer<Permit> {
-        self.ask(key, |answer| Query::Permit(quota, answer))
+    /// The request keeps `slot` until it ends, even if the answer is dropped.
+    pub fn take_permit(&self, key: String, quota: Quota, slot: Slot) -> Answer<Permit> {
+        self.ask(key, |answer| Query::Permit(quota, slot, answer))
     }
 
-    /// The update is carried out even if the answer is dropped.
-    pub fn update_ledger(&self, key: String, request: StoreRequest) -> Answer<StoreReply> {
-        self.ask(key, |answer| Query::Ledger(request, answer))
+    pub fn ask_ledger(&self, key: String, request: StoreRequest, slot: Slot) -> Answer<StoreReply> {
+        self.ask(key, |answer| Query::Ledger(request, slot, answer))
+    }
+
+    /// Makes an update that no call waits for, once one of `slots` is free.
+    pub fn update_ledger(&self, key: String, request: StoreRequest, slots: Slots) {
+        self.link.ask(key, Query::Update(request, slots));
     }
 
     /// Returns whether this node may probe. Either way, [`standing`](Self::standing) is then fresh.

@@ -27,6 +27,7 @@ mod outbox;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
+mod slots;
 mod timing;
 mod worker;
 
@@ -40,6 +41,7 @@ pub(crate) use ledger::{Action, Limit, Remaining, StoreReply, StoreRequest};
 pub(crate) use link::Link;
 pub use options::{OnError, StoreOptions, StoreUrl};
 pub(crate) use record::{Change, Claim, Standing};
+pub(crate) use slots::{PendingSlot, Slot, Slots};
 pub(crate) use worker::CLAIM_ROUND_TRIPS;
 
 use crate::errors::BoxError;

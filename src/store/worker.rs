@@ -123,13 +123,21 @@ impl<S: Store> Worker<S> {
     async fn answer(self: Arc<Self>, Request { key, query, asked, room }: Request) {
         let (timeout, store_key) = (self.shared.timeout(), query.store_key(&key));
         let answered = match query {
-            Query::Permit(quota, answer) => {
+            Query::Permit(quota, _slot, answer) => {
                 let permit = within(timeout, self.store.take_permit(&key, quota)).await;
                 permit.map(|permit| _ = answer.send(permit))
             }
-            Query::Ledger(request, answer) => {
+            Query::Ledger(request, _slot, answer) => {
                 let reply = within(timeout, self.backend.update_ledger(&key, request)).await;
                 reply.map(|reply| _ = answer.send(reply))
+            }
+            Query::Update(request, slots) => {
+                let (_slot, health) = (slots.take().await, &self.shared.health);
+                // The shard may have gone down during the wait.
+                if health.is_any_down() && health.is_down(&store_key.name()) {
+                    return;
+                }
+                within(timeout, self.backend.update_ledger(&key, request)).await.map(drop)
             }
             Query::Lease(claim, answer) => {
                 let record = self.write(&key, Change::Claimed(claim), asked, timeout).await;

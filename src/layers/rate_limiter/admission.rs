@@ -16,7 +16,7 @@ use crate::engine::keyed::Entry;
 use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::options::{Charge, Cost};
-use crate::store::{Limit, Remaining};
+use crate::store::{Limit, PendingSlot, Remaining, Slot};
 use crate::telemetry::{Metric, Warning, event};
 use crate::util::time::Moment;
 
@@ -41,7 +41,13 @@ pub struct Admission {
 
 pub enum Stage {
     New,
-    AwaitingStore(StoreCall),
+    /// The key has too many requests in flight to the store. The call waits until this moment.
+    AwaitingSlot(PendingSlot, Moment),
+    AwaitingStore {
+        asked: StoreCall,
+        /// The call keeps its slot until it has cached any rejection, which the next call reuses.
+        _slot: Slot,
+    },
     /// The call is in the local queue. The `Fit` is the turn that it expected when it joined.
     Queued(WaiterId, Fit),
     /// The store has booked a permit for this moment.
@@ -200,7 +206,14 @@ impl RateLimiter {
                 Stage::Admitted => return Poll::Ready(Ok(())),
                 Stage::Keyless(refusal) => return Poll::Ready(Err(*refusal)),
                 Stage::New => self.ask(admission, now),
-                Stage::AwaitingStore(asked) => {
+                Stage::AwaitingSlot(pending, until) => match (pending.poll(cx), &self.fleet) {
+                    (Poll::Ready(slot), Some(fleet)) => self.ask_store(fleet, slot, admission, now),
+                    _ => {
+                        ready!(call.poll_until(*until));
+                        self.apply_store_reply(None, admission, call)
+                    }
+                },
+                Stage::AwaitingStore { asked, .. } => {
                     let reply = ready!(asked.poll(cx));
                     // The store's wait starts with its reply, so the clock is read again.
                     call.forget_time();
@@ -242,7 +255,7 @@ impl RateLimiter {
             return Err(rejection);
         }
         match &self.fleet {
-            Some(fleet) => self.ask_store(fleet, admission, now),
+            Some(fleet) => self.ask_store(fleet, None, admission, now),
             None => self.ask_ledger(admission, now),
         }
     }

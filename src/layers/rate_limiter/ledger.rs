@@ -7,7 +7,7 @@ use super::queue::Queue;
 use super::server::{Sent, ServerLimits};
 use super::shared::CachedRejection;
 use super::window::Window;
-use crate::store::{Limit, Remaining};
+use crate::store::{Limit, Remaining, Slots};
 use crate::util::time::Moment;
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub struct LedgerExtras {
     pub queue: Queue,
     pub server: ServerLimits,
     pub cached_rejection: Option<Box<CachedRejection>>,
+    store_slots: Option<Slots>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,6 +57,10 @@ pub struct Receipt {
 impl Ledger {
     pub fn extras(&mut self) -> &mut LedgerExtras {
         self.extras.get_or_insert_default()
+    }
+
+    pub fn store_slots(&mut self) -> Slots {
+        self.extras().store_slots.get_or_insert_default().clone()
     }
 
     fn window_of(&mut self, index: usize, limit: &Limit) -> &mut Window {

@@ -92,7 +92,10 @@ impl RateLimiter {
             Stage::Admitted => return why.after_waiting(admission.waited),
             Stage::Queued(id, _) => quota.with(|ledger| ledger.leave(id, limits, cost, now)),
             Stage::Booked(..) => self.cancel_booking(&admission),
-            Stage::New | Stage::AwaitingStore(_) | Stage::Keyless(_) => {}
+            Stage::New
+            | Stage::AwaitingSlot(..)
+            | Stage::AwaitingStore { .. }
+            | Stage::Keyless(_) => {}
         }
         // Only an attempt that may wait has set the flag, so a hedge that may not leaves it alone.
         if admission.latest > admission.since {

@@ -6,12 +6,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::admission::{Admission, Stage, Transition};
-use super::ledger::Receipt;
+use super::ledger::{Ledger, Receipt};
 use super::{QuotaEviction, RateLimiter};
 use crate::engine::keyed::OVERFLOW;
 use crate::engine::{Stack, StepContext};
 use crate::store::{
-    self, Action, Answer, Fleet, Holder, Limit, OnError, Permit, StoreReply, StoreRequest,
+    self, Action, Answer, Fleet, Holder, Limit, OnError, Permit, Slot, Slots, StoreReply,
+    StoreRequest,
 };
 use crate::util::time::Moment;
 
@@ -20,6 +21,10 @@ const RETRY_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 /// For how long a rejection by cost is cached. Another node may settle a cost and free quota.
 const COST_REJECTION_TTL: Duration = Duration::from_secs(1);
+
+/// A call waits for a slot for this many times the store's `timeout`. Then the store is too slow
+/// for this key's traffic, and `on_error` decides.
+const SLOT_TIMEOUTS: u32 = 20;
 
 pub enum StoreCall {
     /// A plain limiter uses the store's first format, which nodes of every release share.
@@ -75,6 +80,7 @@ impl CachedRejection {
 #[derive(Clone)]
 pub struct Booking {
     fleet: Fleet,
+    slots: Slots,
     name: String,
     at: u64,
 }
@@ -83,8 +89,11 @@ impl Booking {
     pub fn correct(&self, limits: &Arc<[Limit]>, (calls, cost): (i64, i64)) {
         if (calls, cost) != (0, 0) {
             let action = Action::Correct { at: self.at, calls, cost };
-            self.fleet
-                .update_ledger(self.name.clone(), StoreRequest { limits: limits.clone(), action });
+            self.fleet.update_ledger(
+                self.name.clone(),
+                StoreRequest { limits: limits.clone(), action },
+                self.slots.clone(),
+            );
         }
     }
 }
@@ -102,29 +111,38 @@ impl RateLimiter {
         Holder::Overflow(hasher.finish() % OVERFLOW as u64).key(policy)
     }
 
+    /// Asks the store, unless its answer is known or the call must first wait for a slot.
     pub(super) fn ask_store(
         &self,
         fleet: &Fleet,
+        slot: Option<Slot>,
         admission: &mut Admission,
         now: Moment,
     ) -> Transition {
-        let (limits, cost, latest) = (admission.limits(self), admission.cost(), admission.latest);
-        let cached = self.quotas.get(&admission.entry).with(|ledger| {
-            let cached = ledger.extras.as_ref()?.cached_rejection.as_ref()?;
-            cached.repeat(limits, cost, latest, now).filter(|_| cached.outages == fleet.outages())
+        let (limits, cost) = (admission.limits(self), admission.cost());
+        let latest = admission.latest.max(now);
+        let (cached, slots) = self.quotas.get(&admission.entry).with(|ledger| {
+            let cached = ledger.extras().cached_rejection.as_ref();
+            let cached = cached.filter(|cached| cached.outages == fleet.outages());
+            (cached.and_then(|it| it.repeat(limits, cost, latest, now)), ledger.store_slots())
         });
         if let Some(reply) = cached {
             return self.refuse(admission, reply);
         }
+        let Some(slot) = slot.or_else(|| slots.try_take()) else {
+            let until = now + fleet.options.timeout.saturating_mul(SLOT_TIMEOUTS);
+            return Ok(Stage::AwaitingSlot(slots.queue(), until));
+        };
         let (name, max_wait) = (admission.name.clone().unwrap_or_default(), latest.since(now));
-        if self.options.needs_more_than_a_count() {
+        let asked = if self.options.needs_more_than_a_count() {
             let (limits, action) = (limits.clone(), Action::Take { cost, max_wait });
-            let reply = fleet.update_ledger(name, StoreRequest { limits, action });
-            return Ok(Stage::AwaitingStore(StoreCall::Ledger(reply)));
-        }
-        let Limit { most: max_requests, window, burst, .. } = limits[0];
-        let reply = fleet.take_permit(name, store::Quota { max_requests, window, burst, max_wait });
-        Ok(Stage::AwaitingStore(StoreCall::Permit(reply)))
+            StoreCall::Ledger(fleet.ask_ledger(name, StoreRequest { limits, action }, slot.clone()))
+        } else {
+            let Limit { most: max_requests, window, burst, .. } = limits[0];
+            let quota = store::Quota { max_requests, window, burst, max_wait };
+            StoreCall::Permit(fleet.take_permit(name, quota, slot.clone()))
+        };
+        Ok(Stage::AwaitingStore { asked, _slot: slot })
     }
 
     fn refuse(&self, admission: &mut Admission, reply: StoreReply) -> Transition {
@@ -167,7 +185,8 @@ impl RateLimiter {
         // The local ledger counts the permit too, in case the store becomes unreachable.
         let receipt = quota.with(|ledger| ledger.try_take(limits, cost, at, now));
         if self.options.needs_more_than_a_count() {
-            let booking = |(fleet, name)| Booking { fleet, name, at: reply.at };
+            let slots = quota.with(Ledger::store_slots);
+            let booking = |(fleet, name)| Booking { fleet, slots, name, at: reply.at };
             admission.booking = self.fleet.clone().zip(admission.name.clone()).map(booking);
         }
         self.write_headers(admission, reply.balances, None);
@@ -214,7 +233,8 @@ impl RateLimiter {
     pub(super) fn hold_in_store(&self, admission: &Admission, pause: Duration) {
         if let (Some(fleet), Some(name)) = (&self.fleet, &admission.name) {
             let (limits, action) = (self.plans.base.clone(), Action::Hold(pause));
-            fleet.update_ledger(name.clone(), StoreRequest { limits, action });
+            let slots = self.quotas.get(&admission.entry).with(Ledger::store_slots);
+            fleet.update_ledger(name.clone(), StoreRequest { limits, action }, slots);
         }
     }
 }

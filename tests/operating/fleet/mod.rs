@@ -3,6 +3,7 @@
 mod circuits;
 mod deployments;
 mod failovers;
+mod floods;
 mod format;
 mod ledgers;
 mod losses;
