@@ -27,7 +27,7 @@
 //! | protect blocking code, or a job | [`Policy::execute_blocking`], [`Policy::run_job`] |
 //! | keep a watch, a WebSocket or a consumer connected | [`Policy::stay_connected`] |
 //! | handle a give-up | [`PolicyError`], [`GiveUp`] |
-//! | answer a readiness probe, shut down, or test | [`Registry::readiness`], [`Registry::drain`], [`Registry::enter`] |
+//! | answer a readiness probe, shut down, or test | [`Registry::readiness`], [`Registry::shut_down`], [`Registry::enter`] |
 //! | change policies while the program runs | [`Registry::reload`], [`Registry::isolate_circuit`] |
 //! | see what they do, or check a file | [`status`] |
 //! | share limits and circuits among instances | [`store`] |

@@ -9,6 +9,7 @@ mod routes;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::extract::Request;
@@ -20,6 +21,9 @@ use tower::{ServiceExt, service_fn};
 use tower_policy::{Admin, Registry};
 use tracing_subscriber::EnvFilter;
 
+/// How long a load balancer that probes `/ready` gets to notice a shutdown.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
+
 /// A reverse proxy under tower-policy. Without --config it runs a demo.
 #[derive(Parser)]
 struct Arguments {
@@ -29,12 +33,16 @@ struct Arguments {
     /// Where to serve the routes. Port 0 picks a free one.
     #[arg(long, default_value = "127.0.0.1:0")]
     listen: SocketAddr,
-    /// Where to serve the status page and /metrics.
+    /// Where to serve the status page, /metrics and /ready.
     #[arg(long)]
     admin_listen: Option<SocketAddr>,
     /// What the status page asks for. Without one it is open to all, and read-only.
     #[arg(long, env = "GATEWAY_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<String>,
+    /// For how long to go on serving after SIGTERM, while /ready fails. Default: 5 if anything has
+    /// asked for /ready, and otherwise 0.
+    #[arg(long, value_name = "SECONDS")]
+    shutdown_delay: Option<u64>,
 }
 
 #[tokio::main]
@@ -56,10 +64,11 @@ async fn main() -> anyhow::Result<()> {
     }
 
     let stop = stop_signal()?;
+    let readiness = admin::Readiness::new(registry.clone());
     let listener = bind(arguments.listen).await?;
     let admin = Admin::new(&registry).token(&arguments.admin_token.unwrap_or_default());
     let admin = match arguments.admin_listen.or(is_demo.then_some(demo::ANY_PORT)) {
-        Some(address) => Some(admin::start(bind(address).await?, admin)?),
+        Some(address) => Some(admin::start(bind(address).await?, admin, readiness.clone())?),
         None => None,
     };
     let address = listener.local_addr()?;
@@ -73,7 +82,12 @@ async fn main() -> anyhow::Result<()> {
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     let app = service_fn(move |request: Request| Router::clone(&router.load()).oneshot(request));
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
-    Ok(axum::serve(listener, app).with_graceful_shutdown(stop).await?)
+    let shut_down = async move {
+        stop.await;
+        let default = if readiness.is_probed() { SHUTDOWN_DELAY } else { Duration::ZERO };
+        registry.shut_down(arguments.shutdown_delay.map_or(default, Duration::from_secs)).await;
+    };
+    Ok(axum::serve(listener, app).with_graceful_shutdown(shut_down).await?)
 }
 
 async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {

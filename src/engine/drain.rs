@@ -14,6 +14,8 @@ use super::{Stack, StepContext};
 
 #[derive(Default)]
 pub struct Drain {
+    /// Whether the process has said that it will drain. Only `readiness` looks at this.
+    is_announced: AtomicBool,
     has_begun: AtomicBool,
     waiting: Arc<Notify>,
 }
@@ -22,7 +24,16 @@ pub struct Drain {
 pub type Listener = Pin<Box<OwnedNotified>>;
 
 impl Drain {
+    pub fn announce(&self) {
+        self.is_announced.store(true, SeqCst);
+    }
+
+    pub fn is_announced(&self) -> bool {
+        self.is_announced.load(SeqCst)
+    }
+
     pub fn begin(&self) {
+        self.announce();
         self.has_begun.store(true, SeqCst);
         self.waiting.notify_waiters();
     }

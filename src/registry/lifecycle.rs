@@ -1,6 +1,7 @@
 //! What a process asks of its policies when it is probed, and when it shuts down.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::Registry;
 use crate::layers::circuit_breaker::Breaker;
@@ -16,7 +17,7 @@ pub struct NotReady {
 }
 
 impl NotReady {
-    /// Whether [`Registry::drain`] has been called.
+    /// Whether the process is shutting down, by [`Registry::shut_down`] or [`Registry::drain`].
     pub fn is_draining(&self) -> bool {
         self.is_draining
     }
@@ -39,15 +40,15 @@ impl Registry {
     /// Whether the dependencies under these policies are usable, for a readiness probe. It calls
     /// none of them.
     ///
-    /// A circuit whose break is over is usable: only a call can close it, and a process that is not
-    /// ready gets none. So is a policy with one open circuit among several.
+    /// A circuit is down from when it opens until a call succeeds. If no call comes, that ends 15 s
+    /// after its break, since a process that is not ready gets no calls to probe with.
     ///
     /// # Errors
     ///
-    /// If one of them is isolated, has only open circuits, or is not defined; or after
-    /// [`drain`](Self::drain).
+    /// If one of them is isolated, is not defined, or has a circuit that is down and none that
+    /// works; or once [`shut_down`](Self::shut_down) or [`drain`](Self::drain) has begun.
     pub fn readiness(&self, policies: &[&str]) -> Result<(), NotReady> {
-        let is_draining = self.0.state.lock().settings.drain.has_begun();
+        let is_draining = self.0.state.lock().settings.drain.is_announced();
         let unusable = |name: &&str| Some(((*name).to_owned(), self.why_unusable(name)?));
         let policies: Vec<_> = policies.iter().filter_map(unusable).collect();
         if !is_draining && policies.is_empty() {
@@ -69,7 +70,7 @@ impl Registry {
         }
         let plan = self.cell(name).plan();
         if let Some(breaker) = plan.strategy::<Breaker>()
-            && breaker.refuses_all(&plan.rules)
+            && breaker.is_down(&plan.rules)
         {
             return Some(if breaker.is_isolated() { "is isolated" } else { "has an open circuit" });
         }
@@ -77,8 +78,17 @@ impl Registry {
         are_all_out.then_some("has only isolated endpoints")
     }
 
+    /// Shuts down in two stages. For `delay`, only [`readiness`](Self::readiness) fails, and calls
+    /// are served as ever while load balancers take the process out. Then it
+    /// [drains](Self::drain), and returns so that the server can stop listening.
+    pub async fn shut_down(&self, delay: Duration) {
+        self.0.state.lock().settings.drain.announce();
+        tokio::time::sleep(delay).await;
+        self.drain();
+    }
+
     /// Ends all waits, retries and hedges, now and from now on, so that a graceful shutdown does
-    /// not outlast its grace.
+    /// not outlast its grace. Behind a load balancer, use [`shut_down`](Self::shut_down).
     ///
     /// A call in a backoff ends with its last failure, and one in the queue of a bulkhead or a rate
     /// limiter with that one's refusal. Running attempts finish, and a new call gets one attempt if

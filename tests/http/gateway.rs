@@ -1,9 +1,9 @@
 //! The example gateway, as a process.
 
 use crate::support::daemon::signal;
-use crate::support::eventually;
 use crate::support::gateway::{Gateway, example, proxy_config};
 use crate::support::servers::{Feed, Upstream, client, serve};
+use crate::support::{eventually, retries, secs};
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Redirect};
@@ -120,6 +120,34 @@ async fn streams_both_ways_and_finishes_a_running_call_on_sigterm() {
     feed.data("pong");
     drop(feed);
     assert_eq!(response.text().await.unwrap(), "pong");
+    assert!(gateway.process.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn leaves_at_once_on_sigterm_while_it_waits_to_retry() {
+    let upstream = Upstream::start(|_| http::StatusCode::SERVICE_UNAVAILABLE).await;
+    let config = proxy_config(&upstream.url, "upstream_policy = 'p'", &retries(3, "20s"));
+    let mut gateway = Gateway::start(Some(&config)).await;
+    let call = tokio::spawn(client().get(format!("{}/a", gateway.url)).send());
+    eventually("the first attempt is made", async || upstream.calls() == 1).await;
+    signal(gateway.process.id().unwrap(), "TERM");
+    let status = tokio::time::timeout(secs(3.0), gateway.process.wait()).await.unwrap();
+    assert!(status.unwrap().success());
+    assert_eq!((call.await.unwrap().unwrap().status().as_u16(), upstream.calls()), (503, 1));
+}
+
+#[tokio::test]
+async fn one_that_is_probed_fails_readiness_and_serves_as_ever_before_it_leaves() {
+    let upstream = Upstream::start(|_| http::StatusCode::SERVICE_UNAVAILABLE).await;
+    let config = proxy_config(&upstream.url, "upstream_policy = 'p'", &retries(2, "10ms"));
+    let mut gateway = Gateway::start(Some(&config)).await;
+    let status = async |url: &str| client().get(url).send().await.unwrap().status();
+    let ready = format!("{}/ready", gateway.admin);
+    assert_eq!(status(&ready).await, 200);
+    signal(gateway.process.id().unwrap(), "TERM");
+    eventually("it is not ready", async || status(&ready).await == 503).await;
+    status(&format!("{}/a", gateway.url)).await;
+    assert_eq!(upstream.calls(), 3);
     assert!(gateway.process.wait().await.unwrap().success());
 }
 

@@ -14,6 +14,10 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(10 * 60);
 /// The longest `retry_after` of a call that is refused while a probe runs.
 const WHILE_PROBING: Duration = Duration::from_secs(1);
 
+/// How long past its break a circuit counts as down, for readiness. It must lapse, since a process
+/// that is not ready may get no calls to probe with.
+const DOWN_PAST_BREAK: Duration = Duration::from_secs(15);
+
 /// Proof of admission. Its result counts only for as long as the state that issued it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
@@ -67,6 +71,8 @@ pub struct Machine {
     pub breaks: u32,
     /// The time of the last fault, or the end of the last break.
     last_fault: Moment,
+    /// Until this moment, a circuit that is open or half-open counts as down.
+    down_until: Moment,
 }
 
 impl Machine {
@@ -101,6 +107,23 @@ impl Machine {
             && self.pause(now).is_none()
     }
 
+    /// Returns whether the dependency works, or `None` if it did not and that news is too old.
+    pub fn is_up(&self, now: Moment) -> Option<bool> {
+        match self.phase {
+            Phase::Closed(_) | Phase::HalfOpen { passed: 1.., .. } => Some(true),
+            Phase::Isolated => Some(false),
+            Phase::Open { .. } | Phase::HalfOpen { .. } => (now < self.down_until).then_some(false),
+        }
+    }
+
+    /// Keeps a circuit down while a probe has its place, or a dependency that hangs would look
+    /// ready between one timeout and the next.
+    pub fn stay_down(&mut self, probe_lasts: Duration, now: Moment) {
+        if now < self.down_until {
+            self.down_until = self.down_until.max(now + probe_lasts + DOWN_PAST_BREAK);
+        }
+    }
+
     pub fn is_probing(&self) -> bool {
         matches!(&self.phase, Phase::HalfOpen { running, .. } if !running.is_empty())
     }
@@ -120,15 +143,16 @@ impl Machine {
                 self.admit(options, now)
             }
             Phase::HalfOpen { running, passed, .. } => {
+                let last_break = break_after(breaks.saturating_sub(1), options);
                 // A reload may have lowered `probes` to what has passed already.
                 if running.len() >= options.probes.saturating_sub(*passed).max(1) as usize {
-                    let last_break = break_after(breaks.saturating_sub(1), options);
                     let oldest =
                         running.iter().position(|(_, since)| *since + last_break <= now)?;
                     running.remove(oldest);
                 }
                 self.epoch += 1;
                 running.push((self.epoch, now));
+                self.stay_down(last_break, now);
                 Some(Ticket { epoch: self.epoch, is_probe: true })
             }
         }
@@ -184,6 +208,7 @@ impl Machine {
 
     pub fn open_until(&mut self, until: Moment, breaks: u32) {
         (self.breaks, self.last_fault) = (breaks, until);
+        self.down_until = until + DOWN_PAST_BREAK;
         self.enter(Phase::Open { until });
     }
 

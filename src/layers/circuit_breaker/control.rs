@@ -20,13 +20,17 @@ impl Breaker {
         mut visit: impl FnMut(Option<String>, CircuitState, Option<Duration>),
     ) {
         let now = Moment::now();
+        self.for_each_shown(rules, now, |circuit| {
+            let (state, pause) = circuit.read(|machine| (machine.state(), machine.pause(now)));
+            visit(circuit.holder.get().and_then(Holder::name), state, pause);
+        });
+    }
+
+    fn for_each_shown(&self, rules: &Rules, now: Moment, mut visit: impl FnMut(&Circuit)) {
         self.circuits.for_each(|circuit| {
             self.catch_up(Some(circuit), now, rules.reporter(&operation(circuit, rules)));
-            let (state, pause) = circuit.read(|machine| (machine.state(), machine.pause(now)));
-            let is_shown =
-                state == CircuitState::Isolated || (self.is_in_use(circuit) && !self.is_off);
-            if is_shown {
-                visit(circuit.holder.get().and_then(Holder::name), state, pause);
+            if circuit.is_isolated() || (self.is_in_use(circuit) && !self.is_off) {
+                visit(circuit);
             }
         });
     }
@@ -50,17 +54,26 @@ impl Breaker {
         self.circuits.whole().is_isolated()
     }
 
-    /// Returns whether every known circuit would refuse a call, even as a probe.
-    pub fn refuses_all(&self, rules: &Rules) -> bool {
-        let (mut shut, mut all) = (0, 0);
-        self.visit(rules, |_, state, pause| {
-            shut += usize::from(state == CircuitState::Isolated || pause.is_some());
+    /// Returns whether some circuit is down and none works. One that opened long ago and has had
+    /// no call since counts as neither, so that a rare operation does not make readiness flap.
+    pub fn is_down(&self, rules: &Rules) -> bool {
+        let now = Moment::now();
+        let (mut up, mut down, mut isolated, mut all) = (0, 0, 0, 0);
+        self.for_each_shown(rules, now, |circuit| {
             all += 1;
+            match circuit.read(|machine| machine.is_up(now)) {
+                // An isolation never lapses, so it must not keep calls from the other circuits.
+                _ if circuit.is_isolated() => isolated += 1,
+                Some(true) => up += 1,
+                Some(false) => down += 1,
+                None => {}
+            }
         });
+        let is_down = (down > 0 && up == 0) || (isolated > 0 && isolated == all);
         // One caller's circuit says nothing of the next, and a breaker that is off shows
         // only isolations.
         let circuits_decide = !self.is_off && !self.options.per.is_caller();
-        self.is_isolated() || (circuits_decide && shut > 0 && shut == all)
+        self.is_isolated() || (circuits_decide && is_down)
     }
 
     /// Gives an order to the policy as a whole.

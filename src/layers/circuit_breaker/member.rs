@@ -63,6 +63,9 @@ impl Member {
             }
             (Some(_), _) => ProbeRight::Ask(now + standing.leased_for),
         };
+        if !standing.leased_for.is_zero() {
+            machine.stay_down(standing.leased_for, now);
+        }
         match (machine.state(), standing.pause) {
             (CircuitState::Isolated, _) => {}
             _ if standing.is_isolated => machine.isolate(),

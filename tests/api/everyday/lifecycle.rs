@@ -1,11 +1,14 @@
 //! Readiness, and shutting down.
 
+use std::io;
+
 use futures_util::future::join_all;
 
 use super::prelude::*;
+use crate::support::Clock;
 
 #[tokio::test(start_paused = true)]
-async fn a_policy_is_unusable_only_while_all_of_its_circuits_are_in_their_break() {
+async fn a_policy_that_gets_no_calls_is_unusable_until_15_seconds_past_its_breaks() {
     let (registry, dependency) = (registry(BREAKER), Dependency::new());
     let [a, b] = ["a", "b"].map(|name| registry.policy("p").operation(name));
     let said = || registry.readiness(&["P"]).map_err(|error| error.to_string());
@@ -15,10 +18,86 @@ async fn a_policy_is_unusable_only_while_all_of_its_circuits_are_in_their_break(
     assert_eq!(said(), Ok(()));
     dependency.codes(&b, [FAIL; 2]).await;
     assert_eq!(said(), Err(r#"policy "P" has an open circuit"#.into()));
-    dependency.clock.at(10.0).await;
+    dependency.clock.at(24.9).await;
+    assert!(said().is_err());
+    dependency.clock.at(25.0).await;
     assert_eq!(said(), Ok(()));
     registry.isolate_circuit("p", None).unwrap();
     assert_eq!(said(), Err(r#"policy "P" is isolated"#.into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn readiness_changes_once_in_a_steady_outage_and_once_at_its_end() {
+    for preset in ["standard", "sql"] {
+        // The outage fails or hangs, and a call comes each so many tenths of a second.
+        for (hangs, every) in [(false, 2), (false, 30), (true, 2), (true, 30)] {
+            let (registry, clock) = (registry(&format!("extends = '{preset}'")), Clock::start());
+            let mut changes = vec![(0, true)];
+            for tenth in 0..7_200 {
+                clock.at(f64::from(tenth) / 10.0).await;
+                let attempt = move |_| async move {
+                    match clock.now() < 540.0 {
+                        true if hangs => std::future::pending().await,
+                        true => Err(io::Error::from(io::ErrorKind::ConnectionRefused)),
+                        false => Ok(()),
+                    }
+                };
+                if tenth % every == 0 {
+                    begin(registry.policy("p").execute_owned(attempt)).await;
+                }
+                let is_ready = registry.readiness(&["p"]).is_ok();
+                if changes.last().unwrap().1 != is_ready {
+                    changes.push((tenth, is_ready));
+                }
+            }
+            assert!(
+                matches!(changes[1..], [(..1_500, false), (5_400.., true)]),
+                "{preset} {hangs} {every}: {changes:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_success_makes_it_ready_though_the_circuit_wants_more_probes() {
+    let registry =
+        registry("circuit_breaker = { failure_threshold = 1, break_duration = '1s', probes = 3 }");
+    let (policy, dependency) = (registry.policy("p"), Dependency::new());
+    for (at, act, is_ready) in [(0.0, FAIL, false), (1.0, FAIL, false), (2.0, OK, true)] {
+        dependency.clock.at(at).await;
+        dependency.codes(&policy, [act]).await;
+        assert_eq!(registry.readiness(&["p"]).is_ok(), is_ready, "{at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operation_without_calls_neither_makes_it_ready_nor_keeps_it_unready() {
+    let (registry, dependency) = (registry(BREAKER), Dependency::new());
+    let [rare, busy] = ["rare", "busy"].map(|name| registry.policy("p").operation(name));
+    dependency.codes(&registry.policy("p").operation("isolated"), [OK]).await;
+    registry.isolate_circuit("p", Some("isolated")).unwrap();
+    dependency.codes(&rare, [FAIL; 2]).await;
+    dependency.clock.at(20.0).await;
+    dependency.codes(&busy, [FAIL; 2]).await;
+    dependency.clock.at(44.0).await;
+    assert!(registry.readiness(&["p"]).is_err());
+    dependency.clock.at(45.0).await;
+    // A probe that begins now does not take readiness away again.
+    let _probe = begin(dependency.call(&busy, &[Hang])).await;
+    assert!(registry.readiness(&["p"]).is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_first_only_fails_readiness_and_then_drains() {
+    let (registry, dependency) = (registry(&retries(1, "3s")), Dependency::new());
+    let (policy, leaving) = (registry.policy("p"), registry.clone());
+    let shutdown = begin(async move { leaving.shut_down(secs(5.0)).await }).await;
+    assert!(registry.readiness(&["p"]).unwrap_err().is_draining());
+    assert_eq!(code(dependency.call(&policy, &[FAIL, OK]).await), "OK");
+    assert!(!shutdown.is_finished());
+    assert_eq!(code(dependency.call(&policy, &[FAIL, OK]).await), "INNER");
+    shutdown.await.unwrap();
+    assert_eq!(dependency.clock.now(), 5.0);
 }
 
 #[tokio::test(start_paused = true)]
