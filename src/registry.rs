@@ -256,6 +256,7 @@ impl Registry {
         }
         state.undefined += usize::from(is_undefined);
         let cell = PlanCell::new(name, &state.settings, state.is_observed);
+        self.0.choices.record_plan(&key, &cell);
         state.cells.insert(key, cell.clone());
         Some(cell)
     }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
+#[path = "support/scale.rs"]
+mod scale;
 mod support;
 
 use std::time::Duration;
@@ -201,4 +203,35 @@ fn a_reload_frees_the_urls_that_it_drops() {
     kept("first");
     let (short, long) = (kept("x"), kept(&"x".repeat(2_000)));
     assert!(long < short + 2_000, "{long} bytes against {short}");
+}
+
+/// Work that copies or lists everything for each item allocates a hundred times as much at ten
+/// times the size.
+fn assert_linear(prepare: fn(u32) -> scale::Work) {
+    let [_warm_up, small, large] =
+        [10, 100, 1_000].map(|size| allocation_counter::measure(prepare(size)).bytes_total);
+    assert!(large <= 15 * small, "{large} bytes against {small}");
+}
+
+#[test]
+fn the_first_calls_of_policies_under_by_route_allocate_in_proportion() {
+    assert_linear(scale::first_calls);
+}
+
+#[test]
+fn names_that_resolve_one_by_one_allocate_in_proportion() {
+    assert_linear(scale::names_resolving);
+}
+
+#[test]
+fn endpoints_that_fail_and_heal_allocate_in_proportion() {
+    assert_linear(scale::endpoints_failing);
+}
+
+#[test]
+fn the_accepted_hosts_of_a_policy_allocate_in_proportion() {
+    assert_linear(|hosts| {
+        let registry = support::registry("");
+        Box::new(move || (0..hosts).for_each(|at| registry.accept_host("p", &format!("host-{at}"))))
+    });
 }

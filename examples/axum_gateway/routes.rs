@@ -136,10 +136,8 @@ fn check(Route { path, .. }: &Route, paths: &mut matchit::Router<()>) -> anyhow:
 
 /// The options in force for a name.
 fn options(name: &str, registry: &Registry) -> Option<PolicyOptions> {
-    let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-    let policies = registry.check().policies;
-    let find = |name| policies.iter().find(|policy| plain(&policy.name) == plain(name));
-    find(name).or_else(|| find("default")).map(|policy| policy.options.clone())
+    let config = registry.config();
+    config.policy(name).or_else(|| config.policy("default")).cloned()
 }
 
 /// The crate cannot know at load that a policy is for a route, but we can.

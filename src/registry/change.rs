@@ -36,7 +36,11 @@ impl Registry {
         for (name, cell) in &state.cells {
             cell.fits(&settings.get(name).0.options, &before.get(name).0.options)?;
         }
-        let retired: Vec<_> = state.cells.values().map(|cell| cell.update(&settings)).collect();
+        let mut retired = Vec::new();
+        for (name, cell) in &state.cells {
+            retired.push(cell.update(&settings));
+            self.0.choices.record_plan(name, cell);
+        }
         state.undefined = state.cells.keys().filter(|key| is_undefined(key, &settings)).count();
         let settings = Arc::new(settings);
         state.settings = settings.clone();
@@ -65,7 +69,10 @@ impl Registry {
         if cell.is_some() && !was_defined {
             state.undefined = state.undefined.saturating_sub(1);
         }
-        let retired = cell.map(|cell| cell.update(&state.settings));
+        let retired = cell.as_ref().map(|cell| cell.update(&state.settings));
+        if let Some(cell) = &cell {
+            self.0.choices.record_plan(&canonical(name), cell);
+        }
         drop(state);
         drop((retired, replaced));
         if policy.options != before.options {

@@ -1,7 +1,8 @@
 //! The policies that requests have asked for by name, kept so that asking again takes no lock.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use http::Method;
@@ -14,6 +15,7 @@ use crate::engine::caching::RouteCaches;
 use crate::layers::table::Strategies;
 use crate::options::canonical;
 use crate::protocol::UsePolicy;
+use crate::util::grow_only::GrowOnlyMap;
 
 /// A name may come from traffic. Past this many that nothing defines, the rest share the state of
 /// `default`, and leave nothing behind.
@@ -22,18 +24,33 @@ const MOST_UNDEFINED: usize = 16;
 #[derive(Default)]
 pub struct Choices {
     /// The policies, by canonical name.
-    cells: ArcSwap<HashMap<String, Arc<PlanCell>>>,
-    /// The registry's settings, which say what is defined. They are fetched when they are first
-    /// needed, since a second owner would make each `define` copy them.
-    settings: ArcSwapOption<Settings>,
+    cells: GrowOnlyMap<Arc<PlanCell>>,
+    /// The registry's policies that have ever had a cache, so that a write need not ask all.
+    with_cache: GrowOnlyMap<()>,
+    /// This is fetched when it is first needed, since a second owner of the settings would make
+    /// each `define` copy them.
+    defined: ArcSwapOption<Defined>,
     routes: ArcSwap<Routes>,
+}
+
+/// The registry's settings, and how many of the chosen names they do not define.
+struct Defined {
+    settings: Arc<Settings>,
+    undefined: AtomicUsize,
 }
 
 impl Choices {
     /// Called under the lock on the registry's state, whenever its settings change.
     pub fn follow(&self, settings: &Settings) {
-        self.settings.store(None);
+        self.defined.store(None);
         self.routes.store(settings.routes.clone());
+    }
+
+    /// Called under the lock on the registry's state, whenever a cell has got a new plan.
+    pub fn record_plan(&self, key: &str, cell: &PlanCell) {
+        if cell.cache().is_some() {
+            self.with_cache.insert(key, ());
+        }
     }
 
     pub fn of_route(&self, method: &Method, path: &str) -> UsePolicy {
@@ -46,30 +63,32 @@ impl Choices {
         if let Some(route) = self.routes.load().find(&Method::GET, path) {
             self.plan(&route.policy, registry);
         }
-        let caches: Vec<_> = self.cells.load().values().filter_map(|cell| cell.cache()).collect();
+        let chosen = self.with_cache.iter().filter_map(|(key, ())| self.cells.get(key));
+        let caches: Vec<_> = chosen.filter_map(|cell| cell.cache()).collect();
         (!caches.is_empty()).then(|| Box::new(RouteCaches(caches)))
     }
 
     pub fn plan(&self, name: &str, registry: &Registry) -> PlanGuard<Strategies> {
-        let (key, cells) = (canonical(name), self.cells.load());
-        if let Some(cell) = cells.get(&key) {
+        let key = canonical(name);
+        if let Some(cell) = self.cells.get(&key) {
             return cell.plan();
         }
-        let settings = self.settings.load_full().unwrap_or_else(|| {
+        let defined = self.defined.load_full().unwrap_or_else(|| {
             let state = registry.0.state.lock();
-            self.settings.store(Some(state.settings.clone()));
-            state.settings.clone()
+            let settings = state.settings.clone();
+            let undefined = self.cells.iter().filter(|(key, _)| !settings.defines(key)).count();
+            let defined = Arc::new(Defined { settings, undefined: undefined.into() });
+            self.defined.store(Some(defined.clone()));
+            defined
         });
-        let undefined = || cells.keys().filter(|key| !settings.defines(key)).count();
-        if key != DEFAULT && !settings.defines(&key) && undefined() >= MOST_UNDEFINED {
+        let is_undefined = !defined.settings.defines(&key);
+        if key != DEFAULT && is_undefined && defined.undefined.load(Relaxed) >= MOST_UNDEFINED {
             return self.plan(DEFAULT, registry);
         }
         let Some(cell) = registry.own_cell(name) else { return self.plan(DEFAULT, registry) };
-        self.cells.rcu(|cells| {
-            let mut cells = HashMap::clone(cells);
-            cells.insert(key.clone(), cell.clone());
-            cells
-        });
+        if self.cells.insert(&key, cell.clone()) && is_undefined {
+            defined.undefined.fetch_add(1, Relaxed);
+        }
         cell.plan()
     }
 }

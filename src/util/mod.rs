@@ -1,6 +1,7 @@
 //! Time and synchronisation. Nothing here knows of policies.
 
 pub mod debug;
+pub mod grow_only;
 pub mod sync;
 pub mod time;
 

@@ -87,9 +87,12 @@ pub fn endpoints_failing(endpoints: u32) -> Work {
                 policy.execute(|_| async { Err::<(), _>("down") }).await.unwrap_err();
             }
             assert_eq!(first_state(), tower_policy::CircuitState::Open);
-            sleep(Duration::from_secs(120)).await;
-            for _ in 0..2 * endpoints {
-                policy.execute(|_| async { Ok::<_, ()>(()) }).await.unwrap();
+            // The last one is ejected only once another has healed, so it needs a second break.
+            for _break in 0..2 {
+                sleep(Duration::from_secs(120)).await;
+                for _ in 0..endpoints {
+                    policy.execute(|_| async { Ok::<_, ()>(()) }).await.unwrap();
+                }
             }
             // The snapshot lists those that are out first.
             assert_eq!(first_state(), tower_policy::CircuitState::Closed);

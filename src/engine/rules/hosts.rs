@@ -1,9 +1,10 @@
 //! The hosts that a policy's requests have named, each with its port if it was written with one.
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
+use crate::util::grow_only::GrowOnlyMap;
 
 /// A host may come from traffic, so no more than this many are remembered as accepted.
 const MOST_ACCEPTED: usize = 1024;
@@ -14,7 +15,8 @@ pub struct Hosts {
     /// and they are enough to tell so.
     called: [OnceLock<Box<str>>; 8],
     /// Those that endpoints stand for, whatever a reload says.
-    accepted: ArcSwap<HashSet<Box<str>, foldhash::fast::RandomState>>,
+    accepted: GrowOnlyMap<()>,
+    accepted_count: AtomicUsize,
 }
 
 impl Hosts {
@@ -32,21 +34,19 @@ impl Hosts {
     }
 
     pub fn is_accepted(&self, host: &str) -> bool {
-        self.accepted.load().contains(host)
+        self.accepted.get(host).is_some()
     }
 
     /// Remembers that a request's host was accepted, if there is room.
     pub fn record_accepted(&self, host: &str) {
-        if self.accepted.load().len() < MOST_ACCEPTED {
+        if self.accepted_count.load(Relaxed) < MOST_ACCEPTED {
             self.accept(host);
         }
     }
 
     pub fn accept(&self, host: &str) {
-        self.accepted.rcu(|accepted| {
-            let mut accepted = HashSet::clone(accepted);
-            accepted.insert(host.into());
-            accepted
-        });
+        if self.accepted.insert(host, ()) {
+            self.accepted_count.fetch_add(1, Relaxed);
+        }
     }
 }

@@ -91,7 +91,8 @@ impl TaskGuard {
         for url in names {
             tasks.spawn(look_up(url, this.clone()));
         }
-        // Taking in answers costs as much for one as for all that are there.
+        // Answers that are ready together are applied together, or the calls that wait would all go
+        // to the first.
         while let Some(first) = tasks.join_next().await {
             let ready = std::iter::from_fn(|| tasks.try_join_next());
             this.shared.resolved([first].into_iter().chain(ready).flatten().collect());

@@ -75,7 +75,7 @@ impl Endpoints {
         let is_checked = health_check.is_some_and(|is_well| self.check_health(is_well, now));
         let tried = call.own::<Self>().so_far();
         let pick = self.shared.change(|pool| {
-            if pool.awaits_addresses() {
+            if pool.awaits_addresses {
                 self.shared.waiting.lock().push(cx.waker().clone());
                 return Pick::AwaitsAddresses;
             }

@@ -48,6 +48,10 @@ impl Tried {
         self.visits.iter().find(|(visited, _)| *visited == id).map(|(_, not_before)| *not_before)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (EndpointId, Moment)> {
+        self.visits.iter().copied()
+    }
+
     pub fn add(&mut self, id: EndpointId, not_before: Moment) {
         match self.visits.iter_mut().find(|(visited, _)| *visited == id) {
             Some((_, known)) => *known = not_before.max(*known),

@@ -21,6 +21,10 @@ const FILE: &str = "[resilience]
 
 /// Reads are numbered. A write takes a second, and a PATCH is turned down.
 fn app() -> Router {
+    app_under(&Registry::from_toml(FILE).unwrap())
+}
+
+fn app_under(registry: &Registry) -> Router {
     let reads = Arc::new(AtomicUsize::new(0));
     let read = async move || (reads.fetch_add(1, SeqCst) + 1).to_string();
     let write = async || wait(1.0).await;
@@ -30,7 +34,7 @@ fn app() -> Router {
             get(read).put(write).post(write).delete(write).patch(StatusCode::FORBIDDEN),
         )
         .route("/items", post([("location", "/items/1")]))
-        .layer(Registry::from_toml(FILE).unwrap().layer_by_route())
+        .layer(registry.layer_by_route())
 }
 
 async fn send(app: &Router, method: &str, path: &str) -> String {
@@ -72,4 +76,24 @@ async fn a_write_whose_caller_leaves_ends_the_entrys_freshness() {
     send(&app, "GET", "/items/1").await;
     tokio::time::timeout(secs(0.5), send(&app, "DELETE", "/items/1")).await.unwrap_err();
     assert_eq!(send(&app, "GET", "/items/1").await, "2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_invalidates_a_cache_that_a_policy_in_use_has_gained() {
+    let with_cache = tower_policy::Config::from_toml(FILE).unwrap();
+    let cache = with_cache.policy("reads").unwrap().cache.clone().unwrap();
+    let without = FILE.replace("reads.cache = { ttl = '1h', per = 'policy' }", "reads = {}");
+    for is_reload in [true, false] {
+        let (registry, cache) = (Registry::from_toml(&without).unwrap(), cache.clone());
+        let app = app_under(&registry);
+        assert_eq!(send(&app, "GET", "/items/1").await, "1");
+        if is_reload {
+            registry.apply(with_cache.clone()).unwrap();
+        } else {
+            registry.define("reads", |policy| policy.cache(|_| cache)).unwrap();
+        }
+        for (method, answer) in [("GET", "2"), ("GET", "2"), ("PUT", ""), ("GET", "3")] {
+            assert_eq!(send(&app, method, "/items/1").await, answer, "reload: {is_reload}");
+        }
+    }
 }

@@ -1,6 +1,10 @@
 //! Chooses the endpoint that an attempt goes to.
 
-use super::{Member, Pool};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::{Filing, Member, Pool};
 use crate::layers::circuit::Ticket;
 use crate::layers::endpoints::Balance;
 use crate::layers::endpoints::tried::{EndpointId, Tried};
@@ -33,9 +37,9 @@ pub enum NextChoice {
 impl Pool {
     /// Chooses the endpoint for an attempt. Returns `None` if all endpoints are isolated.
     pub fn pick(&mut self, tried: Option<&Tried>, may_probe: bool, now: Moment) -> Option<Lease> {
-        let is_usual = tried.is_none() && self.failing < self.closed;
+        let is_usual = tried.is_none() && !self.index.all_failing();
         let lease = if is_usual
-            && self.next_probe <= now
+            && self.index.due_probe(now).is_some()
             && may_probe
             && let Some(probe) = self.probe(false, now)
         {
@@ -55,46 +59,40 @@ impl Pool {
     /// Begins the probe of an ejected endpoint whose break is over, if there is one.
     #[cold]
     pub fn probe(&mut self, is_check: bool, now: Moment) -> Option<Lease> {
-        if now < self.next_probe {
-            return None;
-        }
         // A real call goes to a backup only while the backups are in use. At other times one whose
         // break is over is taken on trust.
-        let with_backups = is_check || self.in_use.iter().all(|id| self.member(*id).is_backup);
-        let mut next_probe = Moment::NEVER;
-        for id in 0..self.members.len() as EndpointId {
+        let with_backups = is_check || self.index.uses_backups();
+        while let Some(id) = self.index.due_probe(now) {
             let member = &mut self.members[usize::from(id)];
-            if !member.is_ejected() {
-                continue;
-            }
             let before = member.machine.state();
             if member.is_backup && !with_backups && member.machine.awaits_probe(now) {
                 member.machine.close();
                 self.record_change(id, before, now);
-                self.regroup();
                 continue;
             }
             if let Some(Ticket { epoch, is_probe }) = member.machine.admit(&self.circuit, now) {
                 self.record_change(id, before, now);
                 return Some(Lease { id, epoch: epoch as u32, is_probe });
             }
-            let wait = member.machine.retry_after(&self.circuit, now);
-            next_probe = next_probe.min(now + wait.unwrap_or_default());
+            // Its probe is still running. Any wait at all lets this loop end.
+            let wait = member.machine.retry_after(&self.circuit, now).unwrap_or_default();
+            self.index
+                .file(id, Filing::Ejected { probe_at: now + wait.max(Duration::from_nanos(1)) });
         }
-        self.next_probe = next_probe;
         None
     }
 
     fn among_those_in_use(&mut self, now: Moment) -> EndpointId {
         if self.balance != Some(Balance::Weighted) {
-            return self.better_of_two(&self.in_use, now);
+            return self.better_of_two(&self.index.in_use().ids, now);
         }
-        let mut id = self.in_use[self.shares.next()];
+        let group = usize::from(self.index.uses_backups());
+        let mut id = self.index.groups[group].shares.next() as EndpointId;
         for _ in 0..REDRAWS {
             if !self.skips_pick(id, now) {
                 break;
             }
-            id = self.in_use[self.shares.next()];
+            id = self.index.groups[group].shares.next() as EndpointId;
         }
         id
     }
@@ -129,33 +127,76 @@ impl Pool {
         self.member(id).warms_since.is_some_and(|since| fastrand::f32() >= warmth(since))
     }
 
-    /// Returns the endpoints that a call may go to. While every closed endpoint keeps failing, the
-    /// ejected ones are no worse, and one of them may be the first to heal.
-    fn candidates(&self) -> impl Iterator<Item = (EndpointId, &Member)> {
-        let all_failing = self.failing == self.closed;
-        self.all()
-            .filter(move |(_, member)| member.is_closed() || (all_failing && member.is_ejected()))
+    /// Returns the endpoints that a call has tried and may go to again, each with the end of its
+    /// wait. While every closed endpoint keeps failing, the ejected ones are no worse, and one of
+    /// them may be the first to heal.
+    fn tried_candidates(
+        &self,
+        tried: &Tried,
+    ) -> impl Iterator<Item = (EndpointId, &Member, Moment)> {
+        let all_failing = self.index.all_failing();
+        tried.iter().map(|(id, not_before)| (id, self.member(id), not_before)).filter(
+            move |(_, member, _)| member.is_closed() || (all_failing && member.is_ejected()),
+        )
     }
 
     /// Chooses for a further attempt, or when no endpoint seems well. Untried endpoints come first,
     /// and then those whose wait ends soonest.
     #[cold]
     fn among_least_tried(&mut self, tried: Option<&Tried>, now: Moment) -> Option<EndpointId> {
-        let all_failing = self.failing == self.closed;
-        let rank = |id, member: &Member| {
-            let not_before = tried.and_then(|tried| tried.not_before(id));
-            (not_before.map(|at| at.max(now)), member.is_backup && !all_failing)
-        };
-        let best = self.candidates().map(|(id, member)| rank(id, member)).min()?;
-        let ids: Vec<_> = self
-            .candidates()
-            .filter(|(id, member)| rank(*id, member) == best)
-            .map(|(id, _)| id)
+        let none = Tried::default();
+        let tried = tried.unwrap_or(&none);
+        if !self.index.all_failing() {
+            return self
+                .among_untried(false, tried, now)
+                .or_else(|| self.among_untried(true, tried, now))
+                .or_else(|| self.among_tried(tried, now));
+        }
+        // They take turns, since the policy's breaker may let only a rare call through.
+        let usable = &self.index.usable;
+        let mut in_turn = usable.range(self.last_resort + 1..).chain(usable).copied();
+        let untried = in_turn.find(|id| tried.not_before(*id).is_none());
+        self.last_resort = untried.or_else(|| self.among_tried(tried, now))?;
+        Some(self.last_resort)
+    }
+
+    /// Chooses among the closed endpoints of `urls` or of `backups` that a call has not tried.
+    fn among_untried(&mut self, is_backup: bool, tried: &Tried, now: Moment) -> Option<EndpointId> {
+        // The few that were tried leave their group for this pick, which is cheaper than a list of
+        // all the others.
+        let left_out: SmallVec<[_; 4]> = self
+            .tried_candidates(tried)
+            .filter(|(_, member, _)| member.is_backup == is_backup)
+            .map(|(id, member, _)| (id, member.weight))
             .collect();
+        let at = usize::from(is_backup);
+        for (id, weight) in &left_out {
+            self.index.groups[at].remove(*id, *weight);
+        }
+        let group = &self.index.groups[at];
+        let chosen = match self.balance {
+            _ if group.ids.is_empty() => None,
+            Some(Balance::Weighted) => Some(group.shares.draw() as EndpointId),
+            _ => Some(self.better_of_two(&group.ids, now)),
+        };
+        for (id, weight) in left_out {
+            self.index.groups[at].insert(id, weight);
+        }
+        chosen
+    }
+
+    /// Chooses among the tried endpoints whose wait ends soonest.
+    fn among_tried(&self, tried: &Tried, now: Moment) -> Option<EndpointId> {
+        let all_failing = self.index.all_failing();
+        let ranked = || {
+            self.tried_candidates(tried).map(|(id, member, not_before)| {
+                ((not_before.max(now), member.is_backup && !all_failing), id)
+            })
+        };
+        let (best, _) = ranked().min()?;
+        let ids: Vec<_> = ranked().filter(|(rank, _)| *rank == best).map(|(_, id)| id).collect();
         if all_failing {
-            // They take turns, since the policy's breaker may let only a rare call through.
-            self.last_resort = *ids.iter().find(|id| **id > self.last_resort).or(ids.first())?;
-            return Some(self.last_resort);
+            return ids.into_iter().min_by_key(|id| (*id <= self.last_resort, *id));
         }
         if self.balance != Some(Balance::Weighted) {
             return Some(self.better_of_two(&ids, now));
@@ -171,10 +212,17 @@ impl Pool {
     pub fn next_choice(&self, tried: &Tried) -> NextChoice {
         let seems_well =
             |member: &Member| member.is_closed() && member.streak < self.failure_threshold;
-        if self.all().any(|(id, member)| seems_well(member) && tried.not_before(id).is_none()) {
+        let candidates = || self.tried_candidates(tried);
+        if candidates().filter(|(_, member, _)| seems_well(member)).count() < self.index.well() {
             return NextChoice::Untried;
         }
-        let waits = self.candidates().map(|(id, _)| tried.not_before(id).unwrap_or_default());
-        NextChoice::Wait(waits.min().unwrap_or_default())
+        let all =
+            if self.index.all_failing() { self.index.usable.len() } else { self.index.closed() };
+        if candidates().count() < all {
+            return NextChoice::Wait(Moment::default());
+        }
+        NextChoice::Wait(
+            candidates().map(|(_, _, not_before)| not_before).min().unwrap_or_default(),
+        )
     }
 }

@@ -69,7 +69,7 @@ impl Pool {
     /// make a streak. An endpoint that seems dead must not wait for the end of a long stream.
     pub fn awaits_body(&self, lease: Lease) -> bool {
         let member = self.member(lease.id);
-        member.streak > 0 && member.is_closed() && self.failing < self.closed
+        member.streak > 0 && member.is_closed() && !self.index.all_failing()
     }
 
     /// Ends an attempt. Its health is [recorded](Self::record) apart, since a body may yet fail.
@@ -77,14 +77,14 @@ impl Pool {
         let age = self.age(now);
         let member = &mut self.members[usize::from(lease.id)];
         member.estimate.end(sample, &mut self.typical, age);
-        member.drop_unused_url();
+        self.release_if_unused(lease.id);
     }
 
     /// Keeps the endpoint's place from being used again while a health check runs, or frees it.
     pub fn hold(&mut self, lease: Lease, is_held: bool) {
         let in_flight = &mut self.member_mut(lease.id).estimate.in_flight;
         *in_flight = if is_held { *in_flight + 1 } else { in_flight.saturating_sub(1) };
-        self.member_mut(lease.id).drop_unused_url();
+        self.release_if_unused(lease.id);
     }
 
     pub fn record(&mut self, lease: Lease, health: Health, now: Moment) {
@@ -98,11 +98,12 @@ impl Pool {
 
     #[cold]
     fn record_slowly(&mut self, lease: Lease, health: Health, now: Moment) {
-        let (threshold, all_failing) = (self.failure_threshold, self.failing == self.closed);
+        let (threshold, all_failing) = (self.failure_threshold, self.index.all_failing());
         // The last endpoint is never ejected.
-        let (may_eject, ejects_at) = (self.ejects && self.closed > 1, self.streak_that_ejects());
+        let (may_eject, ejects_at) =
+            (self.ejects && self.index.closed() > 1, self.streak_that_ejects());
         let member = &mut self.members[usize::from(lease.id)];
-        let (before, was_failing) = (member.machine.state(), member.streak >= threshold);
+        let before = member.machine.state();
         let behind = (member.machine.epoch as u32).wrapping_sub(lease.epoch);
         let ticket = Ticket {
             epoch: member.machine.epoch.saturating_sub(behind.into()),
@@ -139,46 +140,42 @@ impl Pool {
             // It got this call because all endpoints were failing, and has turned out to be well.
             member.machine.reset();
         }
-        let is_failing = member.streak >= threshold;
-        if member.machine.state() != before {
-            self.record_change(lease.id, before, now);
-            if all_failing && self.ejects {
-                self.eject_the_failing(now);
-            }
-        } else if is_failing == was_failing {
-            return;
+        let is_back = before != CircuitState::Closed && member.is_closed();
+        self.record_change(lease.id, before, now);
+        if is_back && all_failing && self.ejects {
+            self.eject_the_failing(now);
         }
-        self.regroup();
     }
 
     /// Ejects the endpoints that were spared only for being the last, once another is well again.
     fn eject_the_failing(&mut self, now: Moment) {
         let least = self.streak_that_ejects();
-        if !self.members.iter().any(|member| member.is_closed() && member.streak == 0) {
-            return;
-        }
-        for id in 0..self.members.len() as EndpointId {
+        let closed: Vec<_> =
+            self.index.groups.iter().flat_map(|group| &group.ids).copied().collect();
+        for id in closed {
             let member = &mut self.members[usize::from(id)];
-            if member.is_closed() && member.streak >= least {
+            if member.streak >= least {
                 member.machine.open_until(now + self.circuit.break_duration, 1);
                 self.record_change(id, CircuitState::Closed, now);
             }
         }
     }
 
-    /// Records a member's change of state for the report, and starts it afresh if it has come back.
+    /// Files a member anew. If its state has changed, this records that for the report, and starts
+    /// it afresh if it has come back.
     pub(super) fn record_change(&mut self, id: EndpointId, before: CircuitState, now: Moment) {
         let age = self.age(now);
         let member = &mut self.members[usize::from(id)];
         let state = member.machine.state();
-        if state == before {
-            return;
+        if state != before {
+            if state == CircuitState::Closed {
+                (member.streak, member.warms_since) = (0, Some(now));
+                member.estimate.start_afresh(age);
+            }
+            self.changes
+                .push((member.name.clone(), Change::State(state, member.machine.pause(now))));
         }
-        if state == CircuitState::Closed {
-            (member.streak, member.warms_since) = (0, Some(now));
-            member.estimate.start_afresh(age);
-        }
-        self.changes.push((member.name.clone(), Change::State(state, member.machine.pause(now))));
+        self.refile(id, now);
     }
 
     /// Applies an order to the endpoint of this name, or to all those of this URL and any that a
@@ -199,7 +196,6 @@ impl Pool {
                 is_known = true;
             }
         }
-        self.regroup();
         is_known
     }
 }

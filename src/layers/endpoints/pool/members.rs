@@ -9,7 +9,7 @@ use crate::layers::circuit::Machine;
 use crate::layers::endpoints::EndpointsOptions;
 use crate::layers::endpoints::estimate::Estimate;
 use crate::layers::endpoints::tried::EndpointId;
-use crate::options::{Endpoint, EndpointName, EndpointUrl};
+use crate::options::{EndpointName, EndpointUrl};
 use crate::telemetry::CircuitState;
 use crate::util::time::Moment;
 
@@ -17,7 +17,7 @@ use crate::util::time::Moment;
 const MOST_ADDRESSES: usize = 4_096;
 
 /// The addresses that look-ups have found, by the names of their URLs.
-pub type Resolved = HashMap<Arc<str>, Vec<SocketAddr>>;
+pub type Resolved = Vec<(Arc<str>, Vec<SocketAddr>)>;
 
 impl Pool {
     pub fn configure(&mut self, options: &EndpointsOptions, now: Moment) {
@@ -34,12 +34,16 @@ impl Pool {
         let mut before: HashMap<_, _> =
             self.sources.drain(..).map(|source| (source.url.name().clone(), source)).collect();
         for (at, listed) in options.all().enumerate() {
-            let (url, known) = (&listed.url, before.remove(listed.url.name()));
+            let (url, mut known) = (&listed.url, before.remove(listed.url.name()));
             self.sources.push(Source {
                 url: Arc::new(url.clone()),
                 weight: listed.weight.unwrap_or(1),
                 is_backup: at >= options.urls.len(),
                 is_isolated: known.as_ref().is_some_and(|known| known.is_isolated),
+                members: known
+                    .as_mut()
+                    .map(|it| std::mem::take(&mut it.members))
+                    .unwrap_or_default(),
                 addresses: match known {
                     _ if !self.resolves || !url.has_a_name() => Addresses::Unresolved,
                     Some(known) => known.addresses,
@@ -47,7 +51,20 @@ impl Pool {
                 },
             });
         }
-        self.sync_members(now);
+        self.source_positions =
+            self.sources.iter().map(|source| source.url.name().clone()).zip(0..).collect();
+        let mut wanted = self.sources.iter().filter(|source| source.ends_the_wait());
+        self.awaits_addresses = wanted.all(|source| source.addresses == Addresses::Awaited);
+
+        let mut dropped: Vec<_> = before.into_values().flat_map(|source| source.members).collect();
+        dropped.sort_unstable();
+        for id in dropped {
+            self.remove_member(id, now);
+        }
+        for at in 0..self.sources.len() {
+            self.sync_members(at, now);
+        }
+        self.weigh_all(now);
     }
 
     /// Returns the URLs to look up.
@@ -59,19 +76,15 @@ impl Pool {
             .collect()
     }
 
-    /// Returns whether a call should wait for a look-up, since none of `urls` has an endpoint yet.
-    pub fn awaits_addresses(&self) -> bool {
-        let mut wanted =
-            self.sources.iter().filter(|source| !source.is_backup && source.weight > 0);
-        self.resolves && wanted.all(|source| source.addresses == Addresses::Awaited)
-    }
-
     /// Applies the results of look-ups. After an empty one a URL keeps its last addresses, or is
     /// used by its name if it never had any.
-    pub fn resolved(&mut self, mut answers: Resolved, now: Moment) {
-        let mut has_changed = false;
-        for source in self.sources.iter_mut().filter(|_| self.resolves) {
-            let Some(mut found) = answers.remove(source.url.name()) else { continue };
+    pub fn resolved(&mut self, answers: Resolved, now: Moment) {
+        if !self.resolves {
+            return;
+        }
+        for (name, mut found) in answers {
+            let Some(&at) = self.source_positions.get(&name) else { continue };
+            let source = &mut self.sources[at];
             found.sort_unstable();
             found.dedup();
             found.truncate(MOST_ADDRESSES);
@@ -80,90 +93,103 @@ impl Pool {
                 Addresses::Awaited => Addresses::Unresolved,
                 _ => continue,
             };
-            has_changed |= source.addresses != addresses;
-            source.addresses = addresses;
-        }
-        if has_changed {
-            self.sync_members(now);
-        }
-    }
-
-    /// Adds and removes members until they match the sources.
-    fn sync_members(&mut self, now: Moment) {
-        let wanted: HashSet<_> =
-            self.sources.iter().flat_map(Source::endpoints).map(|it| it.name()).collect();
-        let (mut kept, mut free) = (HashMap::new(), Vec::new());
-        for (at, member) in self.members.iter_mut().enumerate() {
-            if member.is_listed && wanted.contains(&member.name) {
-                kept.insert(member.name.clone(), at);
+            if source.addresses == addresses {
                 continue;
             }
-            if std::mem::take(&mut member.is_listed) {
-                self.changes.push((member.name.clone(), Change::Left));
-            }
-            member.drop_unused_url();
-            free.extend((member.estimate.in_flight == 0).then_some(at));
-        }
-
-        // A URL's weight is split among its addresses, in a unit that leaves little to round.
-        let most =
-            self.sources.iter().map(|source| source.endpoints().len()).max().unwrap_or(1) as u64;
-        let unit = if most > 1 { 60 * most } else { 1 };
-        let (age, has_traffic) = (self.age(now), self.rounds > 0.0);
-        for source in &self.sources {
-            let endpoints = source.endpoints();
-            for endpoint in &endpoints {
-                let name = endpoint.name();
-                let at = match kept.get(&name) {
-                    Some(at) => *at,
-                    None => {
-                        let mut member = Member::new(name.clone(), has_traffic.then_some(now));
-                        member.estimate.start_afresh(age);
-                        let Some(at) = insert_member(member, &mut self.members, &mut free) else {
-                            continue;
-                        };
-                        self.changes.push((name.clone(), Change::Joined));
-                        if source.is_isolated {
-                            self.members[at].machine.isolate();
-                            self.changes.push((name, Change::State(CircuitState::Isolated, None)));
-                        }
-                        at
-                    }
-                };
-                let member = &mut self.members[at];
-                (member.url, member.is_backup) = (Some(source.url.clone()), source.is_backup);
-                member.weight = u64::from(source.weight) * unit / endpoints.len() as u64;
-                member.discount = (source.weight as f32).log2();
+            source.addresses = addresses;
+            self.awaits_addresses &= !source.ends_the_wait();
+            self.sync_members(at, now);
+            if self.sources[at].members.len() > self.most_addresses {
+                self.weigh_all(now);
+            } else {
+                self.weigh(at, now);
             }
         }
-        self.regroup();
     }
-}
 
-/// Puts a newcomer in a free place or a new one, unless the ids have run out.
-fn insert_member(
-    mut member: Member,
-    members: &mut Vec<Member>,
-    free: &mut Vec<usize>,
-) -> Option<usize> {
-    let Some(at) = free.pop() else {
-        let at = members.len();
-        return (at < usize::from(EndpointId::MAX) - 1).then(|| members.push(member)).map(|()| at);
-    };
-    // A response of the last holder's may still be streaming, and must not count for this one.
-    member.machine.epoch = members[at].machine.epoch + 1;
-    members[at] = member;
-    Some(at)
+    /// Adds and removes the members of one source until they match its addresses. They must be
+    /// [weighed](Self::weigh) next.
+    fn sync_members(&mut self, at: usize, now: Moment) {
+        let addresses = match &self.sources[at].addresses {
+            Addresses::Unresolved => vec![None],
+            Addresses::Awaited => Vec::new(),
+            Addresses::Found(addresses) => addresses.iter().copied().map(Some).collect(),
+        };
+        let mut missing: HashSet<_> = addresses.iter().copied().collect();
+        for id in std::mem::take(&mut self.sources[at].members) {
+            if missing.remove(&self.member(id).name.address) {
+                self.sources[at].members.push(id);
+            } else {
+                self.remove_member(id, now);
+            }
+        }
+        for address in addresses.into_iter().filter(|address| missing.contains(address)) {
+            self.add_member(at, address, now);
+        }
+    }
+
+    fn remove_member(&mut self, id: EndpointId, now: Moment) {
+        self.member_mut(id).is_listed = false;
+        self.changes.push((self.name(id), Change::Left));
+        self.refile(id, now);
+        self.release_if_unused(id);
+    }
+
+    /// Puts a newcomer in a free place or a new one, unless the ids have run out.
+    fn add_member(&mut self, at: usize, address: Option<SocketAddr>, now: Moment) {
+        let (age, has_traffic) = (self.age(now), self.rounds > 0.0);
+        let source = &mut self.sources[at];
+        let name = EndpointName { url: source.url.name().clone(), address };
+        let mut member = Member::new(name.clone(), has_traffic.then_some(now));
+        member.estimate.start_afresh(age);
+        let id = if let Some(id) = self.free.pop() {
+            let place = &mut self.members[usize::from(id)];
+            // A response of the last holder's may still be streaming, and must not count for this one.
+            member.machine.epoch = place.machine.epoch + 1;
+            *place = member;
+            id
+        } else if self.members.len() < usize::from(EndpointId::MAX) - 1 {
+            self.members.push(member);
+            self.members.len() as EndpointId - 1
+        } else {
+            return;
+        };
+        source.members.push(id);
+        self.changes.push((name.clone(), Change::Joined));
+        if source.is_isolated {
+            self.member_mut(id).machine.isolate();
+            self.changes.push((name, Change::State(CircuitState::Isolated, None)));
+        }
+    }
+
+    fn weigh_all(&mut self, now: Moment) {
+        self.most_addresses =
+            self.sources.iter().map(|source| source.members.len()).max().unwrap_or(0);
+        for at in 0..self.sources.len() {
+            self.weigh(at, now);
+        }
+    }
+
+    /// Gives a source's members its URL and their part of its weight, and files them.
+    fn weigh(&mut self, at: usize, now: Moment) {
+        // A URL's weight is split among its addresses, in a unit that leaves little to round.
+        let unit = if self.most_addresses > 1 { 60 * self.most_addresses as u64 } else { 1 };
+        for position in 0..self.sources[at].members.len() {
+            let source = &self.sources[at];
+            let id = source.members[position];
+            let member = &mut self.members[usize::from(id)];
+            (member.url, member.is_backup) = (Some(source.url.clone()), source.is_backup);
+            member.weight = u64::from(source.weight) * unit / source.members.len() as u64;
+            member.discount = (source.weight as f32).log2();
+            self.refile(id, now);
+        }
+    }
 }
 
 impl Source {
-    fn endpoints(&self) -> Vec<Endpoint> {
-        let at = |address| Endpoint { url: self.url.clone(), address };
-        match &self.addresses {
-            Addresses::Unresolved => vec![at(None)],
-            Addresses::Awaited => Vec::new(),
-            Addresses::Found(addresses) => addresses.iter().copied().map(Some).map(at).collect(),
-        }
+    /// Returns whether an endpoint of this URL lets the calls that wait for a look-up go.
+    fn ends_the_wait(&self) -> bool {
+        !self.is_backup && self.weight > 0
     }
 }
 

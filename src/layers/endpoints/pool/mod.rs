@@ -1,21 +1,24 @@
 //! A policy's endpoints, and what is known of each. It is told the time, and holds no lock.
 //!
 //! [`members`] says which there are, [`choice`] where an attempt goes, and [`ejection`] what its
-//! result changes.
+//! result changes. Whatever changes a member files it anew in the [`index`].
 
 mod choice;
 mod ejection;
+mod index;
 mod members;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use choice::{Lease, NextChoice};
+use index::{Filing, Index};
 pub use members::Resolved;
 
 use super::estimate::{Age, Estimate};
-use super::shares::Shares;
+
 use super::{Balance, EndpointStatus};
 use crate::layers::circuit::{CircuitBreakerOptions, Machine};
 use crate::layers::endpoints::tried::EndpointId;
@@ -29,17 +32,18 @@ const SPAN: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Pool {
     sources: Vec<Source>,
+    /// Each source's position, by the name of its URL.
+    source_positions: HashMap<Arc<str>, usize>,
+    /// Whether none of `urls` has an endpoint yet, so that a call should wait for a look-up.
+    pub awaits_addresses: bool,
+    /// The most addresses that one URL has had since the last reload.
+    most_addresses: usize,
     /// An endpoint's id is its index here. That of one which has left is reused once its calls have
     /// ended.
     members: Vec<Member>,
-    /// The members in use: those of `urls`, or while none of them is, the backups.
-    in_use: Vec<EndpointId>,
-    shares: Shares,
-    /// How many members are neither ejected nor isolated, and how many of those keep failing.
-    closed: usize,
-    failing: usize,
-    /// No probe is due before this.
-    next_probe: Moment,
+    /// The ids that may be used again.
+    free: Vec<EndpointId>,
+    index: Index,
     /// Where the last attempt went while no endpoint seemed well.
     last_resort: EndpointId,
 
@@ -67,6 +71,8 @@ struct Source {
     is_backup: bool,
     is_isolated: bool,
     addresses: Addresses,
+    /// Its members that are listed.
+    members: Vec<EndpointId>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -108,12 +114,6 @@ pub enum Change {
 }
 
 impl Member {
-    fn drop_unused_url(&mut self) {
-        if !self.is_listed && self.estimate.in_flight == 0 {
-            self.url = None;
-        }
-    }
-
     fn takes_calls(&self) -> bool {
         self.is_listed && self.weight > 0
     }
@@ -137,8 +137,12 @@ impl Pool {
         &mut self.members[usize::from(id)]
     }
 
-    fn all(&self) -> impl Iterator<Item = (EndpointId, &Member)> {
-        (0..).zip(&self.members)
+    /// Drops the URL and frees the id of a member that has left, once its attempts have ended.
+    fn release_if_unused(&mut self, id: EndpointId) {
+        let member = self.member_mut(id);
+        if !member.is_listed && member.estimate.in_flight == 0 && member.url.take().is_some() {
+            self.free.push(id);
+        }
     }
 
     fn age(&self, now: Moment) -> Age {
@@ -182,18 +186,18 @@ impl Pool {
         listed().map(status).collect()
     }
 
-    /// Works out anew who is in use, after any change of a member's state.
-    fn regroup(&mut self) {
-        let closed: Vec<_> = self.all().filter(|(_, member)| member.is_closed()).collect();
-        let uses_backups = closed.iter().all(|(_, member)| member.is_backup);
-        let in_use = closed.iter().filter(|(_, member)| member.is_backup == uses_backups);
-        let (ids, weights): (Vec<_>, Vec<_>) =
-            in_use.map(|(id, member)| (*id, member.weight)).unzip();
-        let failing =
-            closed.iter().filter(|(_, member)| member.streak >= self.failure_threshold).count();
-        (self.closed, self.failing, self.in_use) = (closed.len(), failing, ids);
-        self.shares.set(weights.into_iter());
-        self.next_probe = Moment::default();
+    /// Brings the index up to date, after any change of this member.
+    fn refile(&mut self, id: EndpointId, now: Moment) {
+        let member = self.member(id);
+        let filing = if member.is_closed() {
+            let is_failing = member.streak >= self.failure_threshold;
+            Filing::Closed { is_backup: member.is_backup, weight: member.weight, is_failing }
+        } else if member.is_ejected() {
+            Filing::Ejected { probe_at: now + member.machine.pause(now).unwrap_or_default() }
+        } else {
+            Filing::Unusable
+        };
+        self.index.file(id, filing);
     }
 
     fn count_pick(&mut self, id: EndpointId, now: Moment) {
@@ -201,7 +205,7 @@ impl Pool {
             self.span_ends = now + SPAN;
             self.members.iter_mut().for_each(|member| member.picks = [0, member.picks[0]]);
         }
-        self.rounds += 1.0 / self.in_use.len().max(1) as f64;
+        self.rounds += 1.0 / self.index.in_use().ids.len().max(1) as f64;
         let age = self.age(now);
         let member = self.member_mut(id);
         member.picks[0] = member.picks[0].saturating_add(1);
