@@ -4,8 +4,8 @@ use http::StatusCode;
 
 use super::measure::Bound::{self, AtLeast, AtMost};
 use super::measure::Measure::*;
-use super::model::{Ailment, Shape, Trouble};
-use super::scenario::{Extra, Scenario, Sizes};
+use super::model::{Ailment, Dependency, Shape, Trouble};
+use super::scenario::{Extra, Place, Scenario, Sizes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
@@ -27,7 +27,8 @@ const QUICK: [f64; 3] = [0.001, 0.02, 0.3];
 
 const WELL: &[Bound] = &[AtLeast(Served, 0.999), AtMost(Load, 1.03)];
 const CHANGED: &[Bound] = &[AtLeast(Served, 0.999), AtMost(Load, 1.08)];
-const RETRIED: &[Bound] = &[AtLeast(Gain, 1.16), AtMost(Load, 1.25)];
+const ALL_SERVED: &[Bound] = &[AtLeast(Served, 0.99)];
+const RETRIED: &[Bound] = &[AtLeast(Gain, 1.16), AtMost(LoadPastReserve, 1.25)];
 const LIMITED: &[Bound] = &[AtLeast(Goodput, 0.9), AtMost(Tail, 3.5)];
 
 const fn healthy(name: &'static str, make: fn(&mut Sizes) -> Scenario) -> Kind {
@@ -46,7 +47,7 @@ const fn replicas(name: &'static str, make: fn(&mut Sizes) -> Scenario) -> Kind 
     Kind { family: Family::Replicas, name, make }
 }
 
-pub const KINDS: [Kind; 25] = [
+pub const KINDS: [Kind; 38] = [
     healthy("hits and misses", |sizes| {
         let shape = Shape::Mixed(sizes.size(0.02, 0.2, 0.6), sizes.size(20.0, 100.0, 200.0));
         let mut scenario = sizes.roomy([0.003, 0.04, 1.0]).bound(WELL);
@@ -90,7 +91,7 @@ pub const KINDS: [Kind; 25] = [
         scenario
     }),
     healthy("pauses of 1 s", |sizes| {
-        let pauses = Trouble::Pauses(sizes.size(5.0, 10.0, 30.0));
+        let pauses = Trouble::Pauses(1.0, sizes.size(5.0, 10.0, 30.0));
         let mut scenario = sizes.pressed(0.5).with(pauses).bound(CHANGED);
         scenario.rates[0] = scenario.rates[1];
         scenario
@@ -105,6 +106,45 @@ pub const KINDS: [Kind; 25] = [
         scenario.dependency.shape = shape;
         scenario
     }),
+    healthy("some answers turn slow", |sizes| {
+        let lags = Trouble::Lags(sizes.size(0.05, 0.3, 0.8), sizes.size(0.2, 1.0, 5.0));
+        sizes.roomy(QUICK).with(lags).bound(CHANGED)
+    }),
+    healthy("a burst", |sizes| {
+        let (times, share) = (sizes.size(1.2, 2.0, 10.0), sizes.size(0.05, 0.27, 0.5));
+        let scenario = sizes.small(times);
+        // The backlog comes to this share of the timeout.
+        let lasts = share * scenario.timeout() / (times - 1.0);
+        scenario.lasting(lasts).bound(ALL_SERVED)
+    }),
+    healthy("a stall", |sizes| {
+        let scenario = steady(sizes);
+        // Its answers come within the time for an attempt.
+        let pause = sizes.size(0.1, 0.8, 0.8) * scenario.patience();
+        scenario.with(Trouble::Pauses(pause, 1e6)).bound(ALL_SERVED)
+    }),
+    healthy("a tenant is over its quota", |sizes| {
+        let scenario = Scenario { over_quota: sizes.size(0.3, 0.8, 0.95), ..sizes.roomy(QUICK) };
+        Scenario { is_closed: false, ..scenario }.bound(&[AtLeast(Served, 0.999)])
+    }),
+    healthy("long polls on a route", |sizes| slow_callers(sizes, false)),
+    healthy("uploads on a route", |sizes| slow_callers(sizes, true)),
+    partial("blips in light traffic", |sizes| {
+        let blips = Trouble::Flaps(sizes.size(0.5, 3.0, 3.0), sizes.size(30.0, 30.0, 120.0));
+        let (rate, scenario) = (sizes.size(0.5, 10.0, 10.0), sizes.roomy(QUICK).with(blips));
+        let scenario = Scenario { rates: [rate; 2], is_closed: false, clients: 1, ..scenario };
+        scenario.lasting(2_000.0 / rate).bound(ALL_SERVED)
+    }),
+    partial("attempts fail behind a chain", |sizes| {
+        let (fails, services) = (sizes.size(0.2, 0.5, 0.7), sizes.count(1, 2, 3));
+        // Each further client may add its own hedges.
+        let load = AtMost(LoadPastReserve, 1.25 * 1.028_f64.powi(services as i32));
+        let place = Place::Chain(services);
+        let rates = [sizes.size(20.0, 100.0, 200.0); 2];
+        let scenario = Scenario { place, rates, is_closed: false, clients: 1, ..sizes.small(1.0) };
+        let dependency = Dependency { workers: 1_000_000, ..scenario.dependency.clone() };
+        Scenario { dependency, ..scenario }.with(Trouble::Fails(fails)).bound(&[RETRIED[0], load])
+    }),
     partial("attempts fail", |sizes| {
         let fails = Trouble::Fails(sizes.size(0.2, 0.5, 0.7));
         sizes.roomy(ANY).with(fails).bound(RETRIED)
@@ -114,19 +154,25 @@ pub const KINDS: [Kind; 25] = [
         sizes.roomy(ANY).with(hangs).bound(RETRIED)
     }),
     partial("up and down", |sizes| {
-        let flaps = Trouble::Flaps(sizes.size(1.0, 3.0, 5.0));
-        let scenario = sizes.roomy(QUICK).with(flaps);
+        let each = sizes.size(1.0, 3.0, 5.0);
+        let scenario = sizes.roomy(QUICK).with(Trouble::Flaps(each, 2.0 * each));
         Scenario { is_closed: false, ..scenario }.bound(&[AtLeast(OfBare, 0.98)])
     }),
     partial("sheds with 503", |sizes| {
         let (times, sheds) =
             (sizes.size(1.5, 3.0, 4.0), Trouble::Sheds(StatusCode::SERVICE_UNAVAILABLE));
-        sizes.pressed(times).with(sheds).bound(&[AtLeast(OfBare, 0.9), AtMost(Load, 1.25)])
+        sizes
+            .pressed(times)
+            .with(sheds)
+            .bound(&[AtLeast(OfBare, 0.98), AtMost(LoadPastReserve, 1.25)])
     }),
     partial("sheds with 429", |sizes| {
         let (times, sheds) =
             (sizes.size(3.0, 3.0, 6.0), Trouble::Sheds(StatusCode::TOO_MANY_REQUESTS));
-        sizes.pressed(times).with(sheds).bound(&[AtLeast(OfBare, 0.9), AtMost(Load, 0.85)])
+        sizes
+            .pressed(times)
+            .with(sheds)
+            .bound(&[AtLeast(OfBare, 0.98), AtMost(LoadPastReserve, 1.25)])
     }),
     overload("too many calls", too_many),
     overload("too many from the start", |sizes| too_many(sizes).at_once()),
@@ -140,10 +186,8 @@ pub const KINDS: [Kind; 25] = [
     overload("a spike", |sizes| {
         let (times, lasts) = (sizes.size(5.0, 10.0, 10.0), sizes.size(3.0, 5.0, 10.0));
         let scenario = sizes.pressed(times);
-        // What must be quick is the wait, so slow work has its own time besides.
-        let (mean, bounds) = (scenario.dependency.mean, AtLeast(Goodput, 0.95));
-        let quick = if mean <= 0.05 { AtMost(TailSeconds, 1.0) } else { AtMost(Tail, 7.0) };
-        scenario.lasting(lasts * (mean / 0.05).max(1.0)).bound(&[bounds, quick])
+        let lasts = lasts * (scenario.dependency.mean / 0.05).max(1.0);
+        scenario.lasting(lasts).bound(&[AtLeast(Goodput, 0.95)])
     }),
     overload("many clients", |sizes| {
         let mut scenario = too_many(sizes);
@@ -156,10 +200,38 @@ pub const KINDS: [Kind; 25] = [
         let thrashes = Trouble::Crowds(sizes.size(1.3, 2.0, 2.0));
         too_many(sizes).with(thrashes).bound(&[AtLeast(Goodput, 0.75)])
     }),
+    overload("slow calls among quick hits", |sizes| {
+        let (times, slower) = (sizes.size(1.5, 2.0, 3.0), sizes.size(4.0, 4.0, 8.0));
+        let mut scenario = sizes.small(times).with(Trouble::Slower(slower, 0.001));
+        scenario.dependency.mean /= slower;
+        scenario.rates[0] = scenario.rates[1];
+        scenario.with_hits(sizes.size(0.1, 0.2, 0.7)).bound(&[AtLeast(Goodput, 0.8)])
+    }),
+    overload("its cache is flushed", |sizes| {
+        let (hits, fills_in) = (sizes.size(0.7, 0.9, 0.9), sizes.size(3.0, 10.0, 12.0));
+        let scenario = steady(sizes).with(Trouble::Flushed(fills_in));
+        scenario.with_hits(hits).bound(&[AtLeast(ServedAfter, 0.99)])
+    }),
+    overload("a pause, and it slows with its queue", |sizes| {
+        let scenario = steady(sizes);
+        let pause = sizes.size(0.1, 0.3, 0.5) * scenario.patience();
+        scenario.with(Trouble::Jams(pause)).bound(&[AtLeast(Served, 0.85)])
+    }),
+    overload("too many callers, who leave early", |sizes| {
+        let scenario = too_many(sizes);
+        let leaves_after = sizes.size(0.05, 0.1, 0.5) * scenario.patience();
+        let leaves_after = leaves_after.max(8.0 * scenario.dependency.slowest());
+        Scenario { leaves_after, ..scenario }.bound(&[AtLeast(Goodput, 0.8)])
+    }),
+    overload("a stall past the time for an attempt", |sizes| {
+        let scenario = steady(sizes);
+        let pause = sizes.size(0.27, 0.5, 0.5) * scenario.timeout();
+        scenario.with(Trouble::Pauses(pause, 1e6)).bound(&[AtLeast(ServedAfter, 0.99)])
+    }),
     overload("wholly down", |sizes| {
         let down = sizes.one_of(&[Trouble::Hangs(1.0), Trouble::Fails(1.0)]);
         let scenario = Scenario { is_closed: false, ..sizes.roomy(QUICK).with(down) };
-        scenario.bound(&[AtMost(Load, 0.25), AtLeast(ServedAfter, 0.99)])
+        scenario.bound(&[AtMost(LoadPastReserve, 0.25), AtLeast(ServedAfter, 0.99)])
     }),
 ];
 
@@ -175,6 +247,25 @@ pub const REPLICA_KINDS: [Kind; 3] = [
 fn one_ails(sizes: &mut Sizes, ailment: Ailment) -> Scenario {
     let trouble = Trouble::Replica(sizes.count(2, 3, 10), ailment);
     sizes.roomy(QUICK).with(trouble).bound(&[AtLeast(Served, 0.999), AtMost(Wasted, 0.05)])
+}
+
+/// A dependency whose traffic stays at part of its capacity.
+fn steady(sizes: &mut Sizes) -> Scenario {
+    let scenario = sizes.small(0.5);
+    Scenario { rates: [scenario.rates[0]; 2], ..scenario }
+}
+
+/// A route that answers at once, until slow callers join the others. All are within its timeout.
+fn slow_callers(sizes: &mut Sizes, is_upload: bool) -> Scenario {
+    let (callers, ramp) = (sizes.count(20, 300, 1_000), sizes.size(0.01, 0.01, 30.0));
+    let most = sizes.size(5.0, 25.0, 28.0);
+    let extra = Extra::Slow { callers, ramp, least: sizes.one_of(&[most, 0.0]), most, is_upload };
+    let (rate, mut scenario) = (sizes.size(0.1, 0.3, 100.0), sizes.roomy([0.001, 0.002, 0.05]));
+    scenario.dependency.during = 30.0 + 30.0 / rate..150.0 + 30.0 / rate;
+    let (seconds, rates) = (scenario.dependency.during.end, [rate; 2]);
+    let scenario = Scenario { extra, seconds, rates, is_closed: false, clients: 1, ..scenario };
+    Scenario { place: Place::Route, ..scenario }
+        .bound(&[AtLeast(Served, 0.999), AtMost(Slowest, 1.0)])
 }
 
 fn too_many(sizes: &mut Sizes) -> Scenario {

@@ -100,7 +100,7 @@ async fn through_the_gateway(scenario: &Scenario) {
     let dependency = running.clone();
     let upstream = axum::Router::new().fallback(move || dependency.clone().answer(None));
     let upstream = servers::serve(upstream).await;
-    let tables = Contender::Standard.tables(scenario.patience());
+    let tables = Contender::Standard.tables(scenario);
     let config = proxy_config(&upstream, "upstream_policy = 'p'", &tables);
     let gateway = Gateway::start(Some(&config)).await;
     let (client, url) = (servers::client(), format!("{}/call", gateway.url));

@@ -9,6 +9,10 @@ use super::model::Trouble;
 use super::scenario::Scenario;
 use super::trial::{Call, Contender, End, Trial};
 
+/// `standard`'s `retry.budget.minimum`.
+const RESERVE: f64 = 100.0;
+const SAVED_HEDGES: f64 = 20.0;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
     /// The share of all calls that got their answer.
@@ -19,13 +23,17 @@ pub enum Measure {
     Gain,
     /// The calls that were served, over those that a bare timeout serves.
     OfBare,
-    /// Attempts for each call.
+    /// Attempts for each call, less the hedges that each client of `standard` can have saved up.
     Load,
-    /// Successes, as a share of the capacity.
+    /// The same, less its whole reserve of retries and hedges.
+    LoadPastReserve,
+    /// Successes that took a worker, as a share of the capacity.
     Goodput,
-    /// The p99 of the calls that were not refused, in multiples of that of the work alone.
+    /// The p99 of the calls that were not refused, in multiples of that of the work alone. It is of
+    /// the trouble's last quarter, since no call is refused until the backlog is hopeless.
     Tail,
-    TailSeconds,
+    /// The seconds of the slowest ordinary call.
+    Slowest,
     /// Jain's index of the clients' successes.
     Fairness,
     /// Attempts at the replica that is in trouble, for each call.
@@ -39,10 +47,10 @@ impl Measure {
             Self::ServedAfter => "served afterwards",
             Self::Gain => "gain",
             Self::OfBare => "kept",
-            Self::Load => "load",
+            Self::Load | Self::LoadPastReserve => "load",
             Self::Goodput => "goodput",
             Self::Tail => "tail",
-            Self::TailSeconds => "p99 in s",
+            Self::Slowest => "slowest, s",
             Self::Fairness => "fairness",
             Self::Wasted => "sent to it",
         }
@@ -103,10 +111,26 @@ impl Scenario {
             Measure::OfBare => {
                 trial.served(during.clone()) / self.simulate(Contender::Timeout).served(during)
             }
-            Measure::Load => trial.load(during),
-            Measure::Goodput => trial.goodput(during) / self.dependency.capacity(),
-            Measure::Tail => trial.p99(during) / self.unloaded_p99(),
-            Measure::TailSeconds => trial.p99(during),
+            Measure::Load | Measure::LoadPastReserve => {
+                let each = if measure == Measure::Load { SAVED_HEDGES } else { RESERVE };
+                let reserve =
+                    each * self.clients as f64 / trial.begun(during.clone()).count() as f64;
+                trial.load(during) - reserve
+            }
+            Measure::Goodput => {
+                let hits =
+                    trial.attempts.iter().filter(|it| it.is_hit && during.contains(&it.arrived));
+                let hits = hits.count() as f64 / (during.end - during.start);
+                (trial.goodput(during) - hits) / self.dependency.capacity()
+            }
+            Measure::Tail => {
+                let last_quarter = during.end - (during.end - during.start) / 4.0..during.end;
+                trial.p99(last_quarter) / self.unloaded_p99()
+            }
+            Measure::Slowest => {
+                let ordinary = trial.begun(during).filter(|call| call.path == "/");
+                ordinary.map(|call| call.took).fold(0.0, f64::max)
+            }
             Measure::Wasted => {
                 let attempts = trial.attempts.iter().filter(|one| during.contains(&one.arrived));
                 share(attempts.map(|attempt| attempt.is_at_first_replica)) * trial.load(during)
@@ -130,8 +154,11 @@ impl Scenario {
 }
 
 impl Trial {
+    /// A tenant who is over its quota is not to be served, so its calls are left out.
     fn begun(&self, span: Range<f64>) -> impl Iterator<Item = &Call> {
-        self.calls.iter().filter(move |call| span.contains(&call.began))
+        self.calls
+            .iter()
+            .filter(move |call| span.contains(&call.began) && call.path != "/over-quota")
     }
 
     pub fn served(&self, span: Range<f64>) -> f64 {

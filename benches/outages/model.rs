@@ -33,15 +33,22 @@ pub enum Trouble {
     Slower(f64, f64),
     /// Work starts so many times as long, and is as usual when the trouble ends.
     Cold(f64),
+    /// This share of the answers is late by so many seconds, however few calls there are.
+    Lags(f64, f64),
     /// Until the trouble begins, every call gets a quick 401.
     TurnsAway,
-    /// For a second in every so many, no answer leaves.
-    Pauses(f64),
+    /// For the first of these times in every second one, no answer leaves.
+    Pauses(f64, f64),
+    /// After one pause of this length, work is up to four times as slow the longer it has queued.
+    Jams(f64),
+    /// Its cache is emptied. It fills only from answers that reach their caller, by two thirds in so
+    /// many seconds of full use.
+    Flushed(f64),
     /// This share of the attempts gets a 503.
     Fails(f64),
     Hangs(f64),
-    /// It is down and up for so many seconds in turn.
-    Flaps(f64),
+    /// For the first of these times in every second one, it answers 503.
+    Flaps(f64, f64),
     /// It has no queue, and says this when its workers are busy.
     Sheds(StatusCode),
     /// It has no queue, and work slows by this power of the calls for each worker.
@@ -64,6 +71,8 @@ pub struct Dependency {
     pub mean: f64,
     pub shape: Shape,
     pub workers: usize,
+    /// This share of the calls is answered at once, from a cache.
+    pub hits: f64,
     pub trouble: Trouble,
     pub during: Range<f64>,
 }
@@ -121,6 +130,7 @@ pub struct Attempt {
     pub takes: f64,
     pub status: StatusCode,
     pub is_at_first_replica: bool,
+    pub is_hit: bool,
 }
 
 impl Attempt {
@@ -135,13 +145,15 @@ pub struct Server {
     random: Rng,
     /// When each busy worker is free again, in nanoseconds.
     busy: BinaryHeap<Reverse<u64>>,
+    /// How much of its cache has been filled again since a flush.
+    warmth: f64,
     pub attempts: Vec<Attempt>,
 }
 
 impl Server {
     pub fn new(dependency: Dependency, seed: u64) -> Self {
         let random = Rng::with_seed(seed);
-        Self { dependency, random, busy: BinaryHeap::new(), attempts: Vec::new() }
+        Self { dependency, random, busy: BinaryHeap::new(), warmth: 0.0, attempts: Vec::new() }
     }
 
     /// An attempt that names no replica gets one at random.
@@ -152,15 +164,22 @@ impl Server {
         let Dependency { trouble, workers, ref during, .. } = self.dependency;
         let (since, chance) = (now - during.start, self.random.f64());
         let is_at_first_replica = matches!(trouble, Trouble::Replica(count, _) if replica.unwrap_or((chance * count as f64) as usize) == 0);
+        let is_flushed = matches!(trouble, Trouble::Flushed(_)) && since >= 0.0;
+        let is_hit =
+            self.random.f64() < self.dependency.hits * if is_flushed { self.warmth } else { 1.0 };
         let (takes, status) = match trouble {
+            _ if is_hit => (AT_ONCE, StatusCode::OK),
             Trouble::TurnsAway if since < 0.0 => (AT_ONCE, StatusCode::UNAUTHORIZED),
             Trouble::Sheds(status) if self.busy.len() >= workers => (AT_ONCE, status),
             _ if !during.contains(&now) => (self.serve(now), StatusCode::OK),
             Trouble::Fails(share) if chance < share => {
                 (self.serve(now), StatusCode::SERVICE_UNAVAILABLE)
             }
-            Trouble::Flaps(each) if since % (2.0 * each) < each => {
+            Trouble::Flaps(down, every) if since % every < down => {
                 (AT_ONCE, StatusCode::SERVICE_UNAVAILABLE)
+            }
+            Trouble::Lags(share, by) if chance < share => {
+                (self.serve(now) + by * (0.5 + self.random.f64()), StatusCode::OK)
             }
             Trouble::Hangs(share) if chance < share => (FOR_EVER, StatusCode::OK),
             Trouble::Replica(_, ailment) if is_at_first_replica => match ailment {
@@ -170,9 +189,19 @@ impl Server {
             },
             _ => (self.serve(now), StatusCode::OK),
         };
-        let attempt = Attempt { arrived: now, takes, status, is_at_first_replica };
+        let attempt = Attempt { arrived: now, takes, status, is_at_first_replica, is_hit };
         self.attempts.push(attempt);
         attempt
+    }
+
+    /// Says that the caller was still there for the answer.
+    pub fn delivered(&mut self, attempt: Attempt) {
+        if let Trouble::Flushed(fills_in) = self.dependency.trouble
+            && attempt.arrived >= self.dependency.during.start
+            && !attempt.is_hit
+        {
+            self.warmth += (1.0 - self.warmth) / (fills_in * self.dependency.capacity()).max(1.0);
+        }
     }
 
     /// Gives the call to a worker, and answers with how long it will take.
@@ -183,12 +212,20 @@ impl Server {
         let mut end = match trouble {
             Trouble::Crowds(power) => now + (work * crowding.max(1.0).powf(power)).min(FOR_EVER),
             _ if crowding <= 1.0 => now + work,
-            _ => self.busy.pop().map_or(now, |Reverse(free)| free as f64 / 1e9) + work,
+            _ => {
+                let begins = self.busy.pop().map_or(now, |Reverse(free)| free as f64 / 1e9);
+                let queued = (begins - now) / (10.0 * self.dependency.mean).max(1.0);
+                let jam = if matches!(trouble, Trouble::Jams(_)) { queued.min(3.0) } else { 0.0 };
+                begins + work * (1.0 + jam)
+            }
         };
-        if let Trouble::Pauses(every) = trouble
-            && during.contains(&end)
-        {
-            end += (1.0 - (end - during.start) % every).max(0.0);
+        let (pause, every) = match trouble {
+            Trouble::Pauses(pause, every) => (pause, every),
+            Trouble::Jams(pause) => (pause, FOR_EVER),
+            _ => (0.0, FOR_EVER),
+        };
+        if during.contains(&end) {
+            end += (pause - (end - during.start) % every).max(0.0);
         }
         self.busy.push(Reverse((end * 1e9) as u64));
         end - now

@@ -19,8 +19,24 @@ pub struct Scenario {
     /// Each has a registry of its own.
     pub clients: usize,
     pub extra: Extra,
+    pub place: Place,
+    /// This share of the calls is from a tenant who is over its quota, and gets a 429 at once.
+    pub over_quota: f64,
+    /// Callers leave after this long, and say nothing of it beforehand.
+    pub leaves_after: f64,
     pub seconds: f64,
     pub bounds: Vec<Bound>,
+}
+
+/// Where the policy stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Client,
+    /// The dependency is a route's handler, and the preset is `server`.
+    Route,
+    /// So many services, each a route that calls a client, stand between the client and the
+    /// dependency. All have `http.propagate`.
+    Chain(usize),
 }
 
 /// What else the first client does when the trouble begins.
@@ -31,12 +47,32 @@ pub enum Extra {
     /// So many workers call in a loop until the trouble ends.
     Batch(usize),
     OpensStreams(usize),
+    /// So many callers begin within `ramp` seconds, and each call takes from `least` to `most`.
+    Slow {
+        callers: usize,
+        ramp: f64,
+        least: f64,
+        most: f64,
+        is_upload: bool,
+    },
 }
 
 impl Scenario {
     /// How long an attempt may take: the preset's 10 s, unless the work needs more.
     pub fn patience(&self) -> f64 {
         (20.0 * self.dependency.slowest()).max(10.0).ceil()
+    }
+
+    /// The time for a whole call.
+    pub fn timeout(&self) -> f64 {
+        3.0 * self.patience()
+    }
+
+    /// Adds quick hits to the calls, until they are this share of all.
+    pub fn with_hits(mut self, hits: f64) -> Self {
+        self.dependency.hits = hits;
+        self.rates = self.rates.map(|rate| rate / (1.0 - hits));
+        self
     }
 
     pub fn with(mut self, trouble: Trouble) -> Self {
@@ -116,6 +152,16 @@ impl Sizes {
     /// A dependency at part of its capacity, that gets this multiple of it during the trouble.
     pub fn pressed(&mut self, times: f64) -> Scenario {
         let capacity = self.size(5.0, 1_000.0, 2_000.0 / times.min(2.0));
+        self.with_capacity(capacity, times)
+    }
+
+    /// The same for a smaller dependency, which leaves room for more calls.
+    pub fn small(&mut self, times: f64) -> Scenario {
+        let capacity = self.size(20.0, 250.0, 500.0);
+        self.with_capacity(capacity, times)
+    }
+
+    fn with_capacity(&mut self, capacity: f64, times: f64) -> Scenario {
         let workers = self.count(4, 50, 200).max((capacity * 0.002) as usize);
         let calm = self.size(0.2, 0.5, 0.7);
         self.scenario(workers as f64 / capacity, workers, [calm * capacity, times * capacity])
@@ -129,11 +175,21 @@ impl Sizes {
         Scenario {
             seed: self.seed,
             seconds: during.end + span / 3.0,
-            dependency: Dependency { mean, shape, workers, trouble: Trouble::None, during },
+            dependency: Dependency {
+                mean,
+                shape,
+                workers,
+                hits: 0.0,
+                trouble: Trouble::None,
+                during,
+            },
             rates,
             is_closed: false,
             clients: 1,
             extra: Extra::Nothing,
+            place: Place::Client,
+            over_quota: 0.0,
+            leaves_after: 1e6,
             bounds: Vec::new(),
         }
     }

@@ -6,19 +6,23 @@ use std::time::Duration;
 
 use axum::body::Body;
 use fastrand::Rng;
+use futures_util::TryFutureExt;
 use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
-use tower::{BoxError, Layer, ServiceExt, service_fn};
-use tower_policy::{PolicyError, Registry};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Layer, service_fn};
+use tower_policy::{Nesting, PolicyError, PolicyLayer, Registry};
 
 use super::gradient::Gradient;
 use super::model::{Attempt, Server, Trouble};
-use super::scenario::{Extra, Scenario};
+use super::scenario::{Extra, Place, Scenario};
 
 /// How many different requests there are, for a cache.
 const KEYS: u32 = 100;
+
+type Upstream = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
@@ -31,17 +35,20 @@ pub enum Contender {
 }
 
 impl Contender {
-    pub fn tables(self, patience: f64) -> String {
-        let attempt = format!("attempt_timeout = '{patience}s'");
+    pub fn tables(self, scenario: &Scenario) -> String {
+        let attempt = format!("attempt_timeout = '{}s'", scenario.patience());
+        let timeout = format!("timeout = '{}s'", scenario.timeout());
         match self {
-            Self::Timeout | Self::Gradient2 => format!("timeout = '{patience}s'"),
+            Self::Timeout | Self::Gradient2 => timeout,
+            Self::Retries if scenario.place == Place::Route => format!("{timeout}\nretry = {{}}"),
             Self::Retries => format!("{attempt}\nretry = {{}}"),
-            Self::Standard => {
-                format!("extends = 'standard'\n{attempt}\ntimeout = '{}s'", 3.0 * patience)
+            Self::Standard if scenario.place == Place::Route => {
+                format!("extends = 'server'\n{timeout}")
             }
+            Self::Standard => format!("extends = 'standard'\n{attempt}\n{timeout}"),
             Self::Cached => {
                 let cache = "cache = { per = 'policy', ttl = '1s', stale_if_error = '1h', soft_timeout = '500ms' }";
-                format!("{}\n{cache}", Self::Standard.tables(patience))
+                format!("{}\n{cache}", Self::Standard.tables(scenario))
             }
         }
     }
@@ -65,6 +72,7 @@ impl End {
 
 pub struct Call {
     pub client: usize,
+    pub path: &'static str,
     pub began: f64,
     pub took: f64,
     pub end: End,
@@ -99,6 +107,7 @@ impl Running {
     pub async fn answer(self, replica: Option<usize>) -> StatusCode {
         let attempt = self.server.lock().take(self.now(), replica);
         sleep(Duration::from_secs_f64(attempt.takes)).await;
+        self.server.lock().delivered(attempt);
         attempt.status
     }
 
@@ -106,6 +115,13 @@ impl Running {
         let body = match request.uri().path() {
             "/events" => {
                 Body::from_stream(futures_util::stream::pending::<Result<String, Infallible>>())
+            }
+            "/over-quota" => return Ok(Response::builder().status(429).body(Body::empty())?),
+            "/slow" => {
+                let (head, upload) = request.into_parts();
+                axum::body::to_bytes(upload, usize::MAX).await?;
+                sleep(head.extensions.get().copied().unwrap_or_default()).await;
+                return Ok(Response::default());
             }
             _ => Body::empty(),
         };
@@ -123,8 +139,10 @@ impl Scenario {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
             let running = Running::start(self);
-            let mut file =
-                format!("[resilience.policies.p]\n{}", contender.tables(self.patience()));
+            let mut file = format!("[resilience.policies.p]\n{}", contender.tables(self));
+            if let Place::Chain(_) = self.place {
+                file += "\nhttp.propagate = true";
+            }
             if let (Contender::Standard, Trouble::Replica(count, _)) =
                 (contender, self.dependency.trouble)
             {
@@ -134,11 +152,21 @@ impl Scenario {
             let client = |_| {
                 let running = running.clone();
                 let dependency = service_fn(move |request| running.clone().respond(request));
-                let service = Registry::from_toml(&file).unwrap().layer("p").layer(dependency);
+                let layer = || Registry::from_toml(&file).unwrap().layer("p");
+                let mut dependency = BoxCloneSyncService::new(dependency);
+                if let Place::Chain(services) = self.place {
+                    for _ in 0..services {
+                        dependency = self.service_before(dependency, layer(), contender);
+                    }
+                }
+                let layer =
+                    if self.place == Place::Route { layer().server_side() } else { layer() };
+                let service = layer.typed().layer(dependency);
                 (service, (contender == Contender::Gradient2).then(|| Mutex::new(Gradient::new())))
             };
             let clients: Arc<[_]> = (0..self.clients).map(client).collect();
-            let streams = Arc::new(Mutex::new(Vec::new()));
+            let (streams, extra) = (Arc::new(Mutex::new(Vec::new())), self.extra);
+            let leaves_after = Duration::from_secs_f64(self.leaves_after);
             let call = move |client: usize, path: &'static str| {
                 let (clients, streams) = (clients.clone(), streams.clone());
                 async move {
@@ -151,11 +179,12 @@ impl Scenario {
                     let key =
                         if contender == Contender::Cached { fastrand::u32(..KEYS) } else { 0 };
                     let request = Request::get(format!("http://dependency{path}?{key}"));
-                    let (request, began) = (request.body(Body::empty()).unwrap(), Instant::now());
-                    let result = service.clone().oneshot(request).await;
+                    let (request, began) = (finish(request, path, extra), Instant::now());
+                    let result = timeout(leaves_after, service.send(request)).await;
                     if let Some(gradient) = gradient {
                         gradient.lock().leave(ran_with, began.elapsed().as_secs_f64());
                     }
+                    let Ok(result) = result else { return End::Failed };
                     let end = result.as_ref().map_or_else(end_of, |it| End::of(it.status()));
                     streams.lock().extend(result.ok().filter(|_| path == "/events"));
                     end
@@ -163,6 +192,32 @@ impl Scenario {
             };
             self.drive(&running, call).await
         })
+    }
+
+    /// Another process, whose route calls `next` through a client.
+    fn service_before(
+        &self,
+        next: Upstream,
+        client: PolicyLayer,
+        contender: Contender,
+    ) -> Upstream {
+        let tables = contender.tables(&Self { place: Place::Route, ..self.clone() });
+        let file = format!("[resilience.policies.p]\n{tables}\nhttp.propagate = true");
+        let client = client.typed().layer(next);
+        let handler = service_fn(move |_| {
+            client.send(Request::get("http://dependency/").body(Body::empty()).unwrap())
+        });
+        let route = Registry::from_toml(&file).unwrap().layer("p").respond().layer(handler);
+        BoxCloneSyncService::new(service_fn(move |request: Request<Body>| {
+            let response = Nesting::none().scope(route.send(request));
+            response
+                .map_ok(|mut response| {
+                    // Extensions do not cross a network.
+                    response.extensions_mut().clear();
+                    response.map(Body::new)
+                })
+                .err_into()
+        }))
     }
 
     /// Makes the scenario's calls, each of them for a client and to a path.
@@ -181,7 +236,13 @@ impl Scenario {
                 running.at(from).await;
                 loop {
                     let (began, end) = (running.now(), call(client, path).await);
-                    calls.lock().push(Call { client, began, took: running.now() - began, end });
+                    calls.lock().push(Call {
+                        client,
+                        path,
+                        began,
+                        took: running.now() - began,
+                        end,
+                    });
                     if running.now() >= until {
                         return;
                     }
@@ -197,15 +258,18 @@ impl Scenario {
             Extra::FansOut(calls) => (calls, "/", 0.0),
             Extra::Batch(workers) => (workers, "/", during.end),
             Extra::OpensStreams(streams) => (streams, "/events", 0.0),
+            Extra::Slow { callers, .. } => (callers, "/slow", during.end),
         };
-        (0..count).for_each(|_| start(0, path, during.start, until));
+        let ramp = if let Extra::Slow { ramp, .. } = self.extra { ramp } else { 0.0 };
+        (0..count).for_each(|_| start(0, path, during.start + ramp * fastrand::f64(), until));
         if self.is_closed {
             let loops = (self.rates[1] * mean).ceil() as usize;
             (0..loops).for_each(|caller| start(caller % self.clients, "/", 0.0, self.seconds));
         } else {
             for (due, client) in self.arrivals() {
                 running.at(due).await;
-                start(client, "/", due, 0.0);
+                let is_over_quota = during.contains(&due) && fastrand::f64() < self.over_quota;
+                start(client, if is_over_quota { "/over-quota" } else { "/" }, due, 0.0);
             }
         }
         callers.join_all().await;
@@ -222,6 +286,22 @@ impl Scenario {
             (due < self.seconds).then(|| (due, random.usize(..self.clients)))
         })
     }
+}
+
+/// A slow call waits in its handler, or for its own upload.
+fn finish(request: http::request::Builder, path: &str, extra: Extra) -> Request<Body> {
+    let (Extra::Slow { least, most, is_upload, .. }, "/slow") = (extra, path) else {
+        return request.body(Body::empty()).unwrap();
+    };
+    let takes = Duration::from_secs_f64(least + (most - least) * fastrand::f64());
+    if !is_upload {
+        return request.extension(takes).body(Body::empty()).unwrap();
+    }
+    let upload = futures_util::stream::once(async move {
+        sleep(takes).await;
+        Ok::<_, Infallible>("the upload")
+    });
+    request.method("POST").body(Body::from_stream(upload)).unwrap()
 }
 
 fn end_of(error: &PolicyError<BoxError>) -> End {

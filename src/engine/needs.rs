@@ -16,6 +16,8 @@ pub struct Needs {
     /// Run attempts in the background, so that they can outlive their call.
     pub background: bool,
 
+    /// The longest that one attempt may take.
+    pub attempt_limit: Option<Duration>,
     /// The longest wait that a server may ask for. A longer one ends the call.
     pub max_delay: Option<Duration>,
     /// Give the caller the last attempt's own result in place of a give-up.
@@ -37,6 +39,7 @@ impl Needs {
             attempt_times: self.attempt_times || other.attempt_times,
             background: self.background || other.background,
 
+            attempt_limit: self.attempt_limit.or(other.attempt_limit),
             max_delay: self.max_delay.or(other.max_delay),
             prefers_last_outcome: self.prefers_last_outcome || other.prefers_last_outcome,
             budget: self.budget.or(other.budget),

@@ -9,6 +9,7 @@ use tower_policy::{Policy, Priority};
 
 use crate::prelude::*;
 use crate::support::Clock;
+use crate::support::dependency::Act;
 
 const ADAPTIVE: &str = "timeout = '6s'\nbulkhead = { max_concurrency = 5000, adaptive = true }\n";
 
@@ -101,4 +102,60 @@ async fn a_reload_that_turns_it_off_lifts_the_limit() {
     let dependency = Dependency::new();
     let results = join_all((0..500).map(|_| dependency.call(&policy, &[Succeed(1.0)]))).await;
     assert!(results.iter().all(Result::is_ok));
+}
+
+/// Calls 100 times a second for so long, and gives each call's code and how long it took.
+async fn steadily(
+    policy: &Policy,
+    dependency: &Dependency,
+    act: Act,
+    seconds: u32,
+) -> Vec<(&'static str, f64)> {
+    let clock = Clock::start();
+    let calls = (0..100 * seconds).map(async |call| {
+        clock.at(f64::from(call) / 100.0).await;
+        let began = Clock::start();
+        (code(dependency.call(policy, &[act]).await), began.now())
+    });
+    join_all(calls).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_breaker_a_dependency_that_hangs_gets_under_a_tenth_of_the_calls() {
+    for timeout in ["1s", "5s", "10s"] {
+        let policy = policy(&format!(
+            "timeout = '{timeout}'\nbulkhead = {{ max_concurrency = 5000, adaptive = true }}"
+        ));
+        let (healthy, hanging) = (Dependency::new(), Dependency::new());
+        steadily(&policy, &healthy, Succeed(0.05), 10).await;
+        steadily(&policy, &hanging, Hang, 120).await;
+        assert!(hanging.calls().len() < 1_200, "{} with {timeout}", hanging.calls().len());
+        let afterwards = steadily(&policy, &healthy, Succeed(0.05), 40).await;
+        assert!(afterwards[3_000..].iter().all(|(code, _)| *code == "OK"), "{timeout}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queue_timeout_bounds_the_wait_of_a_call_that_is_held_back() {
+    let (policy, dependency) =
+        (policy("extends = 'standard'\nbulkhead.queue_timeout = '100ms'"), Dependency::new());
+    steadily(&policy, &dependency, Succeed(0.05), 10).await;
+    let calls = steadily(&policy, &dependency, Succeed(8.0), 5).await;
+    assert!(calls.contains(&("BULKHEAD_REJECTED", 0.1)));
+    assert!(calls.iter().all(|(code, took)| *took <= if *code == "OK" { 8.1 } else { 0.1 }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_call_among_a_clients_long_polls_does_not_wait() {
+    let (policy, dependency) = (policy("extends = 'standard'"), Dependency::new());
+    steadily(&policy, &dependency, Succeed(0.01), 5).await;
+    let polls = join_all((0..300).map(|_| dependency.call(&policy, &[Succeed(9.0)])));
+    let quick = async {
+        sleep(secs(4.0)).await;
+        let clock = Clock::start();
+        (dependency.codes(&policy, [Succeed(0.01); 10]).await, clock.now())
+    };
+    let (polls, (codes, took)) = tokio::join!(polls, quick);
+    assert!(polls.iter().all(Result::is_ok) && codes == ["OK"; 10]);
+    assert_eq!(took, 0.1);
 }

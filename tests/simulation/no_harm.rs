@@ -1,9 +1,9 @@
-//! `standard` makes no traffic worse off than a bare timeout does: a quick share of the outage
-//! benchmark's draws.
+//! Law 2: the presets serve what a bare timeout would have served. These are a quick share of the
+//! outage benchmark's draws, and its typical cases.
 
 use crate::outages::kinds::{Family, KINDS, Kind, REPLICA_KINDS, draw};
 use crate::outages::measure::Measure;
-use crate::outages::scenario::Scenario;
+use crate::outages::scenario::{Extra, Scenario, Sizes};
 use crate::outages::trial::Contender;
 
 /// Draws with more calls take too long in a debug build.
@@ -24,29 +24,88 @@ fn draws(family: Family) -> impl Iterator<Item = (&'static str, Scenario)> {
     })
 }
 
+fn typical(name: &str) -> Scenario {
+    (KINDS.iter().find(|kind| kind.name == name).unwrap().make)(&mut Sizes::typical(0))
+}
+
+fn assert_meets_its_bounds(kind: &str, scenario: &Scenario) {
+    for (bound, value) in scenario.judge(Contender::Standard) {
+        assert!(bound.margin(value) >= 0.0, "{kind}: not {bound} but {value} in {scenario:?}");
+    }
+}
+
+fn served(scenario: &Scenario, contender: Contender) -> f64 {
+    scenario.simulate(contender).served(scenario.dependency.during.clone())
+}
+
 #[test]
 fn healthy_traffic_meets_its_bounds() {
-    for (kind, scenario) in draws(Family::Healthy) {
-        for (bound, value) in scenario.judge(Contender::Standard) {
-            assert!(bound.margin(value) >= 0.0, "{kind}: not {bound} but {value} in {scenario:?}");
-        }
-    }
+    draws(Family::Healthy).for_each(|(kind, scenario)| assert_meets_its_bounds(kind, &scenario));
 }
 
 #[test]
-fn a_partial_outage_is_not_made_a_whole_one() {
+fn in_a_partial_outage_as_many_are_served_as_by_a_bare_timeout() {
     for (kind, scenario) in draws(Family::Partial) {
-        let kept = scenario.value(Measure::OfBare, &scenario.simulate(Contender::Standard));
-        assert!(kept >= 0.85, "{kind}: {kept} of a bare timeout's successes in {scenario:?}");
+        let [ours, bare] =
+            [Contender::Standard, Contender::Timeout].map(|it| served(&scenario, it));
+        assert!(ours >= bare - 0.02, "{kind}: {ours} against {bare} in {scenario:?}");
     }
 }
 
 #[test]
-fn an_overload_keeps_more_successes_than_under_a_bare_timeout() {
+fn a_backlog_of_up_to_half_of_the_timeout_is_served_in_full() {
+    // The dependency serves 250 calls a second.
+    for (rate, seconds) in [(2_000.0, 1.0), (500.0, 8.0), (325.0, 25.0), (500.0, 15.0)] {
+        let scenario = Scenario { rates: [125.0, rate], ..typical("a burst") }.lasting(seconds);
+        assert_eq!(served(&scenario, Contender::Standard), 1.0, "{rate} for {seconds} s");
+    }
+}
+
+#[test]
+fn stalls_tenants_slow_callers_and_blips_cost_no_call() {
+    let kinds = [
+        "a stall",
+        "a tenant is over its quota",
+        "long polls on a route",
+        "uploads on a route",
+        "blips in light traffic",
+    ];
+    kinds.into_iter().for_each(|kind| assert_meets_its_bounds(kind, &typical(kind)));
+    let extra = Extra::Slow { callers: 50, ramp: 1.0, least: 20.0, most: 29.0, is_upload: true };
+    assert_meets_its_bounds("50 uploads", &Scenario { extra, ..typical("uploads on a route") });
+}
+
+#[test]
+fn three_hops_add_no_more_load_than_one() {
+    let scenario = typical("attempts fail behind a chain");
+    let load = scenario.value(Measure::LoadPastReserve, &scenario.simulate(Contender::Standard));
+    assert!(load <= 1.25, "{load}");
+}
+
+#[test]
+fn a_dependency_that_a_bare_timeout_keeps_down_is_let_up() {
+    for kind in [
+        "slow calls among quick hits",
+        "its cache is flushed",
+        "a pause, and it slows with its queue",
+    ] {
+        // The slow calls take a minute to pile up past a bare timeout.
+        let scenario = typical(kind).lasting(if kind.contains("hits") { 120.0 } else { 60.0 });
+        assert_meets_its_bounds(kind, &scenario);
+        let [(bound, bare)] = scenario.judge(Contender::Timeout)[..] else { panic!("{kind}") };
+        assert!(bound.margin(bare) < 0.0, "{kind}: a bare timeout reaches {bare}");
+    }
+}
+
+#[test]
+fn in_an_overload_the_goodput_is_no_less_than_a_bare_timeouts() {
     for (kind, scenario) in draws(Family::Overload) {
-        let served = |contender| scenario.value(Measure::Served, &scenario.simulate(contender));
-        let (ours, bare) = (served(Contender::Standard), served(Contender::Timeout));
-        assert!(ours >= 0.85 * bare, "{kind}: {ours} against {bare} in {scenario:?}");
+        if scenario.bounds[0].measure() == Measure::Goodput {
+            let goodput = |it| scenario.value(Measure::Goodput, &scenario.simulate(it));
+            // The search for the limit may cost a tenth of the capacity.
+            let (ours, bare) = (goodput(Contender::Standard), goodput(Contender::Timeout));
+            assert!(ours >= bare.min(0.9) - 0.02, "{kind}: {ours} against {bare} in {scenario:?}");
+        }
     }
 }
 

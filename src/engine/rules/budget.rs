@@ -36,6 +36,9 @@ const RECENT: Duration = Duration::from_secs(10);
 /// The price of one attempt.
 const ONE: u64 = 1_000_000;
 
+/// After this many calls with no retry, earnings that expire refill the reserve `REFILL` times over.
+const CALM: u32 = 20;
+const REFILL: u64 = 5;
 /// Operations past this many share accounts.
 const MOST_OPERATIONS: u32 = 10_000;
 
@@ -60,8 +63,10 @@ impl Budget {
         self.with_account(key, now, |account| account.earn(amount, now));
     }
 
-    pub fn spend(&self, key: Key<'_>, now: Moment) -> bool {
-        let reserve = u64::from(self.options.minimum) * ONE;
+    /// A retry after a 429 may use only half of the reserve. A tenant who is over its quota would
+    /// otherwise leave nothing for the faults that the other callers meet.
+    pub fn spend(&self, key: Key<'_>, is_throttled: bool, now: Moment) -> bool {
+        let reserve = u64::from(self.options.minimum.div_ceil(1 + u32::from(is_throttled))) * ONE;
         self.with_account(key, now, |account| account.spend(reserve, now))
     }
 
@@ -95,31 +100,39 @@ impl Eviction<Mutex<Account>> for AsOf {
 }
 
 /// Time alone does not refill the reserve, or a long outage would be retried beyond the ratio.
-/// Earnings that expire do, and so does a pause in the traffic.
+/// Earnings that expire do, and so does a pause in the traffic, by one attempt for every 3 s.
 #[derive(Default)]
 struct Account {
     earned: Sliding<u64, 10>,
     /// How much of the reserve is used.
     owed: u64,
+    /// How many calls have come since one asked for another attempt.
+    calm: u32,
     last_earned: Moment,
 }
 
 impl Account {
     fn newest(&mut self, now: Moment) -> &mut u64 {
-        self.earned.at(now, RECENT, |unspent| self.owed = self.owed.saturating_sub(unspent))
+        let times = if self.calm >= CALM { REFILL } else { 1 };
+        self.earned.at(now, RECENT, |unspent| {
+            self.owed = self.owed.saturating_sub(unspent.saturating_mul(times))
+        })
     }
 
     fn earn(&mut self, amount: u64, now: Moment) {
-        if std::mem::replace(&mut self.last_earned, now) + RECENT < now {
-            self.owed = 0;
+        let pause = now.since(std::mem::replace(&mut self.last_earned, now));
+        if pause > RECENT {
+            self.owed = self.owed.saturating_sub((pause.as_secs() / 3).saturating_mul(ONE));
         }
+        self.calm = self.calm.saturating_add(1);
         *self.newest(now) += amount;
     }
 
     fn spend(&mut self, reserve: u64, now: Moment) -> bool {
         self.newest(now);
+        self.calm = 0;
         let earned: u64 = self.earned.oldest_first().map(|part| *part).sum();
-        if earned + reserve.saturating_sub(self.owed) < ONE {
+        if earned + reserve < self.owed + ONE {
             return false;
         }
         self.owed += self.earned.oldest_first().fold(ONE, |due, part| {
@@ -148,7 +161,7 @@ mod tests {
     }
 
     fn drain(budget: &Budget, now: u64) -> usize {
-        (0..100).take_while(|_| budget.spend(Key::Whole, at(now))).count()
+        (0..100).take_while(|_| budget.spend(Key::Whole, false, at(now))).count()
     }
 
     #[test]
@@ -179,6 +192,30 @@ mod tests {
     }
 
     #[test]
+    fn a_calm_time_refills_the_reserve_five_times_as_fast() {
+        explore(|| {
+            for (calls, refilled) in [(19, 4), (20, 25)] {
+                let budget = budget(0.25, 50);
+                drain(&budget, 0);
+                (0..calls).for_each(|_| budget.earn(Key::Whole, at(0)));
+                assert_eq!(drain(&budget, 10), refilled);
+            }
+        });
+    }
+
+    #[test]
+    fn retries_after_a_429_leave_half_of_the_reserve_to_other_faults() {
+        explore(|| {
+            let budget = budget(0.5, 10);
+            let throttled =
+                || (0..100).take_while(|_| budget.spend(Key::Whole, true, at(0))).count();
+            assert_eq!((throttled(), drain(&budget, 0)), (5, 5));
+            (0..12).for_each(|_| budget.earn(Key::Whole, at(0)));
+            assert_eq!((throttled(), drain(&budget, 0)), (1, 5));
+        });
+    }
+
+    #[test]
     fn a_refund_pays_for_one_attempt_and_a_reload_for_none() {
         explore(|| {
             for minimum in [0, 2] {
@@ -196,7 +233,10 @@ mod tests {
         explore(|| {
             let budget = budget(1.0, 0);
             budget.earn(Key::Hashed(1), at(0));
-            assert_eq!([2, 1].map(|key| budget.spend(Key::Hashed(key), at(0))), [false, true]);
+            assert_eq!(
+                [2, 1].map(|key| budget.spend(Key::Hashed(key), false, at(0))),
+                [false, true]
+            );
         });
     }
 

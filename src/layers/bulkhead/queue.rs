@@ -34,14 +34,16 @@ pub enum WaitState {
 /// A call that is in neither `waiting` nor `refused` has been given a slot.
 #[derive(Default)]
 pub struct Queue {
-    waiting: BTreeMap<Position, Waker>,
+    /// Each has the moment at which it joined.
+    waiting: BTreeMap<Position, (Waker, Moment)>,
     /// The calls that were pushed out and have not left yet.
     refused: BTreeSet<Position>,
     issued: u64,
     last_empty: Moment,
     is_standing: bool,
-    /// Set while an adaptive limit is on trial: the newest go first, whatever the order.
-    pub is_holding: bool,
+    /// While an adaptive limit has a cap, calls that joined before this go in order, and of the
+    /// others the newest goes first.
+    pub in_order_before: Option<Moment>,
 }
 
 impl Queue {
@@ -62,13 +64,13 @@ impl Queue {
         self.is_standing = order == QueueOrder::Adaptive && self.last_empty + STANDING <= now;
         self.issued += 1;
         let position = Position { rank: priority.rank(), number: self.issued };
-        self.waiting.insert(position, waker.clone());
+        self.waiting.insert(position, (waker.clone(), now));
         position
     }
 
     pub fn wait_state(&mut self, position: Position, waker: &Waker) -> WaitState {
         match self.waiting.get_mut(&position) {
-            Some(kept) => {
+            Some((kept, _)) => {
                 kept.clone_from(waker);
                 WaitState::Waiting
             }
@@ -89,24 +91,22 @@ impl Queue {
     /// Grants the next call a slot, if `fits` finds one for it.
     pub fn grant_next(&mut self, fits: impl FnOnce(Position) -> bool) -> Option<Waker> {
         let rank = self.waiting.first_key_value()?.0.rank;
-        let next = self.end_of(rank, self.is_newest_first()).filter(|next| fits(*next))?;
-        self.waiting.remove(&next)
+        let next = self.end_of(rank, self.is_newest_first(rank)).filter(|next| fits(*next))?;
+        self.waiting.remove(&next).map(|(waker, _)| waker)
     }
 
     /// Refuses the call that would be served last.
     pub fn refuse_last(&mut self) -> Option<Waker> {
         let rank = self.waiting.last_key_value()?.0.rank;
-        let last = self.end_of(rank, !self.is_newest_first())?;
+        let last = self.end_of(rank, !self.is_newest_first(rank))?;
         self.refused.insert(last);
-        self.waiting.remove(&last)
+        self.waiting.remove(&last).map(|(waker, _)| waker)
     }
 
-    pub fn wakers(&self) -> impl Iterator<Item = Waker> {
-        self.waiting.values().cloned()
-    }
-
-    fn is_newest_first(&self) -> bool {
-        self.is_standing || self.is_holding
+    fn is_newest_first(&self, rank: usize) -> bool {
+        let joined = self.end_of(rank, false).and_then(|oldest| self.waiting.get(&oldest));
+        let is_young = |(before, (_, joined)): (Moment, &(Waker, Moment))| *joined >= before;
+        self.is_standing || self.in_order_before.zip(joined).is_some_and(is_young)
     }
 
     fn end_of(&self, rank: usize, newest: bool) -> Option<Position> {

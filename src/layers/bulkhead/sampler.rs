@@ -1,18 +1,17 @@
 //! Reports each call to the adaptive limit.
 
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::Duration;
-
-use http::StatusCode;
 
 use super::Bulkhead;
 use super::adaptive::{Adaptive, Bounds, Cohort, Ending, Load};
 use super::slots::Slots;
 use crate::engine::keyed::Entry;
 use crate::engine::{Has, StepContext};
+use crate::errors::Fault;
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::Health;
-use crate::errors::{Fault, grpc};
 use crate::options::{Per, Priority};
 use crate::telemetry::{Metric, OperationId, event};
 
@@ -21,39 +20,66 @@ static LIMIT: Metric = Metric::new("resilience_bulkhead_limit", "Where an adapti
 /// The adaptive limit scales its waits to this if the policy sets no timeout.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What a call that has just arrived does about a slot.
+#[derive(PartialEq)]
+pub enum Arrival {
+    Asks,
+    /// It passes the cap and the queue, to find out whether the dependency has stalled.
+    Scouts,
+    /// It is a hedge, for which there is no room under a cap.
+    Refused,
+}
+
 impl Bulkhead {
-    /// Returns whether a call that has just arrived may ask for a slot.
+    /// Tells the adaptive limit of a call that has just arrived.
     #[inline(never)]
-    pub(super) fn may_request_slot<Set: Has<Bulkhead>>(
+    pub(super) fn arrive<Set: Has<Bulkhead>>(
         &self,
         slots: &Slots,
         call: &mut StepContext<'_, Set>,
-    ) -> bool {
+    ) -> Arrival {
         let is_hedge = std::mem::replace(&mut call.own::<Bulkhead>().has_asked_for_slot, true);
         let (now, deadline) = (call.now(), call.lane.deadline);
         if !slots.is_check_due(now) {
-            return true;
+            return Arrival::Asks;
         }
         let is_ours = !deadline.is_none() && !deadline.is_callers();
+        let timeout = if is_ours { deadline.budget() } else { USUAL_TIMEOUT };
+        let (allowed, attempt) = match deadline.is_none() {
+            // Without a deadline, no wait can make a call fail.
+            true => (USUAL_TIMEOUT, Duration::ZERO),
+            false => (
+                deadline.at().since(now),
+                call.rules().needs.attempt_limit.unwrap_or(Duration::MAX),
+            ),
+        };
         let bounds = Bounds {
-            timeout: if is_ours { deadline.budget() } else { USUAL_TIMEOUT },
+            timeout,
+            allowed,
+            attempt,
             min: self.options.min_concurrency.unwrap_or(1),
             max: self.options.max_concurrency,
         };
-        let passes = self.notify(slots, call, |adaptive, load| adaptive.arrive(bounds, load, now));
-        call.priority() == Priority::Critical
-            || (passes != Some(false) && !(is_hedge && slots.cap().is_some()))
+        let is_scout =
+            self.notify(slots, call, |adaptive, load| adaptive.arrive(bounds, load, now));
+        if is_scout == Some(true) {
+            Arrival::Scouts
+        } else if is_hedge && slots.cap().is_some() && call.priority() != Priority::Critical {
+            Arrival::Refused
+        } else {
+            Arrival::Asks
+        }
     }
 
     pub(super) fn notify<Set: Has<Bulkhead>, R>(
         &self,
         slots: &Slots,
-        call: &StepContext<'_, Set>,
+        call: &mut StepContext<'_, Set>,
         record: impl FnOnce(&mut Adaptive, Load) -> R,
     ) -> Option<R> {
         // A call keeps the options that it began with, which a reload may have replaced.
         self.shared.is_adaptive.load(Ordering::SeqCst).then(|| {
-            let (answer, changed) = slots.adapt(&self.shared.limit, record);
+            let (answer, changed) = slots.adapt(&self.shared.limit, call.now(), record);
             self.report(changed, call);
             answer
         })
@@ -107,7 +133,13 @@ impl Sampler {
 }
 
 /// A quick failure or a 401 says nothing of how long the work takes.
-pub fn ending<Set: Has<Bulkhead>>(outcome: &Outcome, call: &StepContext<'_, Set>) -> Ending {
+pub fn ending<Set: Has<Bulkhead>>(polled: &Poll<Outcome>, call: &StepContext<'_, Set>) -> Ending {
+    let Poll::Ready(outcome) = polled else {
+        let timed_out = call
+            .took
+            .filter(|took| call.rules().needs.attempt_limit.is_some_and(|limit| *took >= limit));
+        return timed_out.map_or(Ending::Other, Ending::TimedOut);
+    };
     let failure = match outcome {
         Outcome::Failed(failure) if failure.verdict.nested.is_none() => failure,
         Outcome::Success if !call.request.was_turned_away() => {
@@ -115,16 +147,12 @@ pub fn ending<Set: Has<Bulkhead>>(outcome: &Outcome, call: &StepContext<'_, Set>
         }
         _ => return Ending::Other,
     };
-    let verdict = &failure.verdict;
-    let says_too_many = verdict.status == Some(StatusCode::TOO_MANY_REQUESTS)
-        || verdict.grpc == Some(grpc::RESOURCE_EXHAUSTED);
+
     match failure.fault {
-        Fault::Timeout { .. } if verdict.health == Health::Bad => timed_out(call),
-        _ if says_too_many && verdict.fault => Ending::TooMany,
+        Fault::Timeout { .. } if failure.verdict.health == Health::Bad => {
+            call.took.map_or(Ending::Other, Ending::TimedOut)
+        }
+
         _ => Ending::Other,
     }
-}
-
-pub fn timed_out<Set: Has<Bulkhead>>(call: &StepContext<'_, Set>) -> Ending {
-    call.took.map_or(Ending::Other, Ending::TimedOut)
 }

@@ -73,6 +73,14 @@ impl Slots {
             && (self.cap().is_none_or(|cap| working(state) < cap) || is_critical)
     }
 
+    /// Takes a slot whatever the cap says and whoever waits.
+    pub fn try_pass(&self, max: &AtomicU32) -> bool {
+        // While calls wait, the count may rise only under the lock.
+        let _locked = self.locked.lock();
+        let enter = |state| self.has_slot(state, max, true).then(|| state + CALL);
+        self.state.fetch_update(SeqCst, SeqCst, enter).is_ok()
+    }
+
     pub fn try_enter(&self, max: &AtomicU32) -> bool {
         let enter =
             |state| (state & QUEUED == 0 && self.has_slot(state, max, false)).then(|| state + CALL);
@@ -109,10 +117,24 @@ impl Slots {
         position
     }
 
-    /// Returns the state of a waiting call, and until when an adaptive limit holds calls back.
+    /// Returns the state of a waiting call, and when an adaptive limit is to be reviewed.
     pub fn wait_state(&self, position: Position, waker: &Waker) -> (WaitState, Option<Moment>) {
         let mut locked = self.locked.lock();
-        (locked.queue.wait_state(position, waker), locked.decision.hold_until)
+        (locked.queue.wait_state(position, waker), locked.decision.review_at)
+    }
+
+    /// Returns when an adaptive limit refuses a call that has just joined the queue, if it does.
+    pub fn refuses_at(&self, now: Moment, deadline: Moment) -> Moment {
+        let locked = self.locked.lock();
+        let (Some(adaptive), Some(_)) = (&locked.adaptive, locked.decision.cap) else {
+            return Moment::NEVER;
+        };
+        match locked.decision.max_wait {
+            Some(wait) if locked.queue.len() > locked.max_queued as usize => now + wait,
+            // It could no longer be answered in time.
+            _ if deadline < Moment::NEVER => deadline - adaptive.latency(),
+            _ => Moment::NEVER,
+        }
     }
 
     /// Gives up a place in the queue, or the slot that it has just been given.
@@ -142,7 +164,8 @@ impl Slots {
             woken.push(waker);
         }
         // A call that is held back takes the room of the slot that it would have had.
-        let held = max.load(SeqCst).saturating_sub(self.running()) * u32::from(queue.is_holding);
+        let held = max.load(SeqCst).saturating_sub(self.running())
+            * u32::from(queue.in_order_before.is_some());
         let excess = queue.len().saturating_sub(max_queued.saturating_add(held) as usize);
         woken.extend((0..excess.min(refusals)).filter_map(|_| queue.refuse_last()));
         if queue.len() == 0 {
@@ -162,6 +185,7 @@ impl Slots {
     pub fn adapt<R>(
         &self,
         max: &AtomicU32,
+        now: Moment,
         record: impl FnOnce(&mut Adaptive, Load) -> R,
     ) -> (R, Option<u32>) {
         let mut locked = self.locked.lock();
@@ -169,12 +193,13 @@ impl Slots {
             Load { working: working(self.state.load(SeqCst)), held: locked.queue.len() as u32 };
         let adaptive = locked.adaptive.get_or_insert_default();
         let (answer, decision) = (record(adaptive, load), adaptive.decision());
+        locked.queue.in_order_before = decision.cap.map(|_| adaptive.in_order_before(now));
         (answer, if decision == locked.decision { None } else { self.apply(decision, locked, max) })
     }
 
     pub fn stop_adapting(&self, max: &AtomicU32) {
         let mut locked = self.locked.lock();
-        locked.adaptive = None;
+        (locked.adaptive, locked.queue.in_order_before) = (None, None);
         self.apply(Decision::default(), locked, max);
     }
 
@@ -188,13 +213,7 @@ impl Slots {
         let before = std::mem::replace(&mut locked.decision, decision);
         self.cap.store(decision.cap.unwrap_or(0), SeqCst);
         self.check_at.store(decision.check_at.bits(), SeqCst);
-        locked.queue.is_holding = decision.hold_until.is_some();
-        // When a hold ends, those without room are refused, and the rest look at their timeouts.
-        let is_released = before.hold_until.is_some() && decision.hold_until.is_none();
-        let released: Vec<_> =
-            if is_released { locked.queue.wakers().collect() } else { Vec::new() };
-        self.serve(locked, max, released.len());
-        released.into_iter().for_each(Waker::wake);
+        self.serve(locked, max, 0);
         (before.cap != decision.cap).then(|| self.limit(max))
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::adaptive::Ending;
-use super::sampler::{self, Sampler};
+use super::sampler::{self, Arrival, Sampler};
 use super::slots::Slots;
 use super::waiter::Waiter;
 use super::{Bulkhead, Release, Shared};
@@ -122,16 +122,19 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
             }
             _ => {}
         }
+        call.took = None;
         let polled = inner.poll(call, cx);
         let Some(bulkhead) = bulkhead else { return polled };
         (call.lane.bulkhead, call.lane.hold) = (None, None);
         state.hand_over_loan(bulkhead, call);
+        // Only the first attempt is measured. The wait for a retry is not the dependency's latency.
+        if bulkhead.options.adaptive
+            && (polled.is_ready() || call.took.is_some())
+            && let Some(sampler) = sampler.take()
+        {
+            sampler.end(sampler::ending(&polled, call), bulkhead, call);
+        }
         if let Poll::Ready(outcome) = &polled {
-            if bulkhead.options.adaptive
-                && let Some(sampler) = sampler.take()
-            {
-                sampler.end(sampler::ending(outcome, call), bulkhead, call);
-            }
             if bulkhead.lasts_until_body_ends(outcome, call) {
                 state.keep_for_body(bulkhead, call);
             }
@@ -152,7 +155,10 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
         if let Some(bulkhead) = call.strategy() {
             state.hand_over_loan(bulkhead, call);
             if let Some(sampler) = sampler.take() {
-                let ending = if why.blames() { sampler::timed_out(call) } else { Ending::Left };
+                let ending = call.took.map_or(
+                    Ending::Left(Duration::ZERO),
+                    if why.blames() { Ending::TimedOut } else { Ending::Left },
+                );
                 sampler.end(ending, bulkhead, call);
             }
             state.leave(bulkhead, call);
@@ -218,8 +224,12 @@ impl State {
                 *self = Self::borrowed(hold, address);
                 return Poll::Ready(Ok(()));
             }
-            let may_ask = !options.adaptive || bulkhead.may_request_slot(slots, call);
-            if may_ask && slots.try_enter(limit) {
+            let arrival =
+                if options.adaptive { bulkhead.arrive(slots, call) } else { Arrival::Asks };
+            let may_ask = arrival != Arrival::Refused;
+            if may_ask
+                && (slots.try_enter(limit) || (arrival == Arrival::Scouts && slots.try_pass(limit)))
+            {
                 self.run(entry, bulkhead, call);
                 return Poll::Ready(Ok(()));
             }
@@ -338,7 +348,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn leave<Set: Has<Bulkhead>>(&mut self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
+    fn leave<Set: Has<Bulkhead>>(&mut self, bulkhead: &Bulkhead, call: &mut StepContext<'_, Set>) {
         match std::mem::take(self) {
             Self::Running(slot) => slot.free(bulkhead, false, call.reporter()),
             Self::Queued(waiter) => waiter.leave(bulkhead, call),

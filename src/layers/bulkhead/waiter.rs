@@ -20,6 +20,8 @@ pub struct Waiter {
     pub entry: Entry<Slots>,
     pub since: Moment,
     position: Position,
+    /// When it stops waiting.
+    refused_at: Moment,
     counted: Counted,
     /// The wait for the slot of the attempt that this call is made in, which a sibling has now.
     loan: Option<LoanWait>,
@@ -40,7 +42,11 @@ impl Waiter {
         let position = slots.enqueue(&shared.limit, options, (call.priority(), since), cx.waker());
         let counted = call.reporter().count_in(&QUEUED, since);
         let loan = loan.map(|loan| Box::pin(loan.borrow()) as LoanWait);
-        Box::new(Self { entry, since, position, counted, loan })
+        let mut refused_at = options.queue_timeout.map_or(Moment::NEVER, |timeout| since + timeout);
+        if options.adaptive && loan.is_none() {
+            refused_at = refused_at.min(slots.refuses_at(since, call.lane.deadline.at()));
+        }
+        Box::new(Self { entry, since, position, refused_at, counted, loan })
     }
 
     /// Gives the enclosing attempt's slot, if it is this call's turn to have it.
@@ -68,29 +74,23 @@ impl Waiter {
                 // A call that waits for a loan needs no room in the queue.
                 (WaitState::Refused, _) if self.loan.is_none() => return Poll::Ready(false),
                 _ if !call.may_wait(cx) => return Poll::Ready(false),
-                // With no other traffic, nobody else would see that the hold's time is up.
-                (_, Some(held_until)) => {
-                    ready!(call.poll_until(held_until));
-                    let now = call.now().max(held_until);
+                _ if self.refused_at <= call.now() => return Poll::Ready(false),
+                // With no other traffic, nobody else would see that the trial's time is up.
+                (_, Some(review_at)) if review_at < self.refused_at => {
+                    ready!(call.poll_until(review_at));
+                    let now = call.now().max(review_at);
                     let review = |adaptive: &mut Adaptive, load| adaptive.review(load, now);
-                    let (_, changed) = slots.adapt(&bulkhead.shared.limit, review);
+                    let (_, changed) = slots.adapt(&bulkhead.shared.limit, now, review);
                     bulkhead.report(changed, call);
                 }
-                (_, None) => {
-                    let Some(timeout) = bulkhead.options.queue_timeout else {
-                        return Poll::Pending;
-                    };
-                    if timeout.is_zero() {
-                        return Poll::Ready(false);
-                    }
-                    return call.poll_until(self.since + timeout).map(|()| false);
-                }
+                _ if self.refused_at == Moment::NEVER => return Poll::Pending,
+                _ => return call.poll_until(self.refused_at).map(|()| false),
             }
         }
     }
 
     /// Leaves without a slot.
-    pub fn leave<Set: Has<Bulkhead>>(&self, bulkhead: &Bulkhead, call: &StepContext<'_, Set>) {
+    pub fn leave<Set: Has<Bulkhead>>(&self, bulkhead: &Bulkhead, call: &mut StepContext<'_, Set>) {
         self.withdraw(bulkhead, call);
         let slots = bulkhead.shared.slots_by_key.get(&self.entry);
         bulkhead.notify(slots, call, |adaptive, _| adaptive.lost());

@@ -83,6 +83,12 @@ impl Hedging {
         });
     }
 
+    /// Empties the allowance, since a server has asked for no more attempts. In a chain of services,
+    /// the hedges of each would multiply the load on the one that fails.
+    pub fn forfeit_allowance<Set: Stack>(&self, call: &StepContext<'_, Set>) {
+        self.with_samples(call, |samples, _| samples.learned.lock().saved = -FIRST_HEDGES);
+    }
+
     /// Takes one hedge from the operation's allowance. A fixed delay has no such bound.
     pub fn take_allowance<Set: Stack>(&self, call: &StepContext<'_, Set>) -> bool {
         let take = |samples: &Samples, _| {

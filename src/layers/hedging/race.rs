@@ -218,6 +218,9 @@ impl<Inner> Race<Inner> {
         failure: &Failure,
         call: &mut StepContext<'_, Set>,
     ) -> Option<Moment> {
+        if failure.verdict.resend == Resend::Never && failure.verdict.nested.is_none() {
+            hedging.forfeit_allowance(call);
+        }
         // A request that provably never ran may be sent again, even if it may not be hedged.
         let may_hedge = hedging.applies(call) || failure.verdict.resend == Resend::Always;
         self.is_closed |=

@@ -106,6 +106,10 @@ impl<L: Limit> Strategy for TimeLimit<L> {
     }
 
     fn needs(&self) -> Needs {
-        Needs { background: self.0.timeout_type == TimeoutType::Pessimistic, ..Needs::default() }
+        Needs {
+            background: self.0.timeout_type == TimeoutType::Pessimistic,
+            attempt_limit: (L::SCOPE == TimeoutScope::Attempt).then_some(self.0.timeout),
+            ..Needs::default()
+        }
     }
 }

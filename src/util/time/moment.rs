@@ -65,6 +65,14 @@ impl Moment {
     }
 }
 
+impl std::ops::Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(super::nanos(span)))
+    }
+}
+
 impl Add<Duration> for Moment {
     type Output = Self;
 

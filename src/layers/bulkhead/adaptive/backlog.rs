@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::hits::QUICKER;
 use super::meter::Meter;
 use crate::util::time::Moment;
 
@@ -64,6 +65,14 @@ impl Backlog {
     pub fn record(&mut self, took: Duration, now: Moment) {
         if self.noticed.is_some_and(|noticed| noticed + took <= now) {
             self.quick.record(took, now);
+        }
+    }
+
+    /// Learns anew if what was learned as quick now passes for a hit, since slower calls have come.
+    pub fn record_hit(&mut self, took: Duration) {
+        if matches!(self.quick, Quick::Counting { within, .. } if within.as_secs_f64() <= QUICKER * took.as_secs_f64())
+        {
+            self.quick = Quick::default();
         }
     }
 

@@ -169,6 +169,8 @@ impl Reading {
 pub struct Measurement {
     cohort: Cohort,
     size: u32,
+    /// The variance that earlier calls lead one to expect.
+    variance: f64,
     closes: Option<Moment>,
     /// When the first and the last member began.
     began: Option<(Moment, Moment)>,
@@ -188,6 +190,7 @@ impl Measurement {
             cohort,
             // A cohort smaller than the limit could consist of a single wave of calls.
             size: (variance / PRECISION.powi(2)).clamp(SMALLEST, LARGEST).max(limit) as u32,
+            variance,
             closes,
             began: None,
             is_closed: false,
@@ -243,7 +246,11 @@ impl Measurement {
         // Leaving out the calls that still run would bias the result towards the quick ones.
         (0..self.running).for_each(|_| meter.record(waited.saturating_mul(2)));
         let is_cut_off = self.timeouts * 2 > useful;
-        Some(Reading { latency: meter.latency()?, working: self.working, is_cut_off })
+        let mut latency = meter.latency()?;
+        // A few calls may be alike by chance, and would then pass for a precise measurement.
+        latency.variance_of_mean =
+            latency.variance_of_mean.max(self.variance / f64::from(meter.count));
+        Some(Reading { latency, working: self.working, is_cut_off })
     }
 }
 

@@ -6,13 +6,11 @@
 //!
 //! 1. **Watching.** There is no limit. [`Growth`] looks for calls that pile up while answers slow.
 //! 2. **On trial.** A limit is set, and the calls past it are held back. [`Search`] lowers it and
-//!    raises it again, to see whether latency follows. If it does not, or the backlog stops growing,
-//!    the [`Trial`] lets them all go.
-//! 3. **Limiting.** Latency does follow, and more calls come than end. Those past the limit are
-//!    refused, and the search keeps the dependency busy with a short queue. When few are refused
-//!    any more, the limit goes on trial again.
-//!
-//! Beside these, a [`Throttle`] thins out the calls to a dependency that answers most with 429.
+//!    raises it again, to see whether latency follows. If it does not, the [`Trial`] lets them all
+//!    go. If it does, the limit stays until the backlog is gone.
+//! 3. **Limiting.** The backlog has become too long to be served in time. Newcomers now go first,
+//!    and are refused unless a place comes free soon. The search keeps the dependency busy with a
+//!    short queue. When few are refused any more, the limit goes on trial again.
 //!
 //! # A worked trace
 //!
@@ -32,20 +30,20 @@
 
 mod backlog;
 mod growth;
+mod hits;
 mod meter;
 mod probe;
 mod search;
 #[cfg(test)]
 mod tests;
-mod throttle;
 mod trial;
 
 use std::time::Duration;
 
 use growth::{Growth, OverloadSignal};
+use hits::Hits;
 pub use meter::Cohort;
 use search::Search;
-use throttle::Throttle;
 use trial::{Refusals, Trial, TrialResult};
 
 use crate::util::time::Moment;
@@ -54,11 +52,25 @@ use crate::util::time::Moment;
 #[derive(Clone, Copy, Default)]
 pub struct Bounds {
     pub timeout: Duration,
+    /// The time that calls really have, which their callers may have made shorter.
+    pub allowed: Duration,
+    /// The longest that one attempt may take.
+    pub attempt: Duration,
     pub min: u32,
     pub max: u32,
 }
 
 impl Bounds {
+    /// Whether a call that is held for half of its time still has all that it may need.
+    fn has_time_to_spare(&self) -> bool {
+        self.attempt <= self.allowed / 2
+    }
+
+    /// How long calls may be held back on suspicion alone.
+    fn longest_trial(&self) -> Duration {
+        self.allowed / if self.has_time_to_spare() { 2 } else { 6 }
+    }
+
     /// Returns the nearest limit that the options allow.
     fn allow(&self, limit: f64) -> f64 {
         limit.min(self.max.into()).max(self.min.max(1).into())
@@ -78,18 +90,18 @@ impl Load {
     }
 }
 
-/// How a call that had a slot ended.
+/// How the first attempt of a call that had a slot ended.
 #[derive(Clone, Copy)]
 pub enum Ending {
-    /// It succeeded, and its last attempt took this long.
+    /// It succeeded, and took this long.
     Served(Duration),
     TimedOut(Duration),
-    /// The dependency said that it gets too many calls.
-    TooMany,
     /// It ended in a way that says nothing of how long the work takes.
     Other,
-    /// Its caller left.
-    Left,
+    /// It succeeded so much sooner than most that it took no worker, as a cache's hit does not.
+    Hit(Duration),
+    /// Its caller left after this long.
+    Left(Duration),
 }
 
 /// What the limit has decided, for [`Slots`](super::slots::Slots) to apply.
@@ -97,8 +109,11 @@ pub enum Ending {
 pub struct Decision {
     /// How many calls may wait for the dependency at once. There is no cap while it only watches.
     pub cap: Option<u32>,
-    /// Until this moment at the latest, calls past the cap are held back and not refused.
-    pub hold_until: Option<Moment>,
+    /// How long a call that arrives now may wait for a place under the cap. With `None` it is held
+    /// back for as long as its deadline allows.
+    pub max_wait: Option<Duration>,
+    /// When to [review](Adaptive::review) the limit even if no call arrives or ends.
+    pub review_at: Option<Moment>,
     /// Calls that arrive before this moment skip [`Adaptive::arrive`], which spares them the lock.
     pub check_at: Moment,
 }
@@ -107,8 +122,8 @@ pub struct Decision {
 pub struct Adaptive {
     bounds: Bounds,
     growth: Growth,
+    hits: Hits,
     limit: Option<Box<Limit>>,
-    throttle: Option<Box<Throttle>>,
 }
 
 struct Limit {
@@ -123,29 +138,50 @@ enum Phase {
 
 impl Adaptive {
     pub fn decision(&self) -> Decision {
-        let Some(limit) = &self.limit else {
-            let check_at =
-                if self.throttle.is_some() { Moment::default() } else { self.growth.check_at };
-            return Decision { check_at, ..Decision::default() };
+        let Some(Limit { search, phase }) = self.limit.as_deref() else {
+            return Decision { check_at: self.growth.check_at, ..Decision::default() };
         };
-        let hold_until = match &limit.phase {
-            Phase::OnTrial(trial) => Some(trial.until),
-            Phase::Limiting(_) => None,
+        let (max_wait, review_at) = match phase {
+            Phase::OnTrial(trial) => (None, trial.until),
+            Phase::Limiting(_) => (Some(self.latency().saturating_mul(2)), None),
         };
-        Decision { cap: Some(limit.search.limit()), hold_until, check_at: Moment::default() }
+        Decision { cap: Some(search.limit()), max_wait, review_at, check_at: Moment::default() }
     }
 
-    /// Records that a call has arrived, and returns whether the throttle lets it pass.
+    /// How long a call takes without a queue, if there is a limit.
+    pub fn latency(&self) -> Duration {
+        let seconds = self.limit.as_ref().map_or(0.0, |limit| limit.search.unloaded().mean);
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+
+    /// Held calls that came before this moment go first, the oldest first. Of the others the
+    /// newest does.
+    pub fn in_order_before(&self, now: Moment) -> Moment {
+        match self.limit.as_ref().map(|limit| &limit.phase) {
+            Some(Phase::OnTrial(trial)) => trial.in_order_before(&self.bounds, now),
+            Some(Phase::Limiting(_)) => Moment::default(),
+            None => Moment::NEVER,
+        }
+    }
+
+    /// Records that a call has arrived. Returns whether it is to pass the cap, to find out if the
+    /// dependency has really stalled.
     pub fn arrive(&mut self, bounds: Bounds, load: Load, now: Moment) -> bool {
-        self.bounds = bounds;
+        // One caller in a hurry does not cut the trials short for all.
+        self.bounds = Bounds {
+            allowed: bounds.allowed.max(self.bounds.allowed - self.bounds.allowed / 8),
+            ..bounds
+        };
         if self.limit.is_none()
-            && let Some(signal) = self.growth.check_for_stall(&bounds, load, now)
+            && let Some(signal) = self.growth.check_for_stall(&self.bounds, load, now)
         {
             self.engage(signal, load, now);
         }
         self.review(load, now);
-        self.throttle.take_if(|throttle| throttle.has_lapsed(now));
-        self.throttle.as_mut().is_none_or(|throttle| throttle.passes())
+        match self.limit.as_deref_mut() {
+            Some(Limit { search, phase: Phase::OnTrial(trial) }) => trial.wants_scout(search, now),
+            _ => false,
+        }
     }
 
     /// Records that a call has got a slot under the cap. Returns its cohort if it is to be
@@ -166,9 +202,12 @@ impl Adaptive {
     /// Records that a call which had a slot has ended.
     #[inline]
     pub fn end(&mut self, cohort: Option<Cohort>, ending: Ending, load: Load, now: Moment) {
-        if self.throttle.is_some() || matches!(ending, Ending::TooMany) {
-            self.throttle.get_or_insert_with(|| Box::new(Throttle::new(now))).record(ending, now);
-        }
+        let ending = match ending {
+            Ending::Served(took) if self.hits.record(took, self.limit.is_some()) => {
+                Ending::Hit(took)
+            }
+            _ => ending,
+        };
         let Some(limit) = &mut self.limit else {
             if let Some(signal) = self.growth.record(ending, &self.bounds, load, now) {
                 self.engage(signal, load, now);
@@ -177,7 +216,7 @@ impl Adaptive {
         };
         limit.search.record(cohort, ending);
         match &mut limit.phase {
-            Phase::OnTrial(trial) => trial.record(ending),
+            Phase::OnTrial(trial) => trial.record(ending, &limit.search, load, now),
             Phase::Limiting(refusals) => refusals.ended(),
         }
         self.review(load, now);

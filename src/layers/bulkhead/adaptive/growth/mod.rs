@@ -24,7 +24,7 @@ const SURGE: f64 = 1.5;
 const HARMLESS: Duration = Duration::from_millis(100);
 
 /// No answer for this many usual latencies is a stall.
-const STALL: f64 = 16.0;
+pub const STALL: f64 = 16.0;
 
 /// What was measured when an overload was first suspected. The search starts from it.
 #[derive(Clone, Copy)]
@@ -49,7 +49,9 @@ pub struct Growth {
     pub check_at: Moment,
     backlog: Backlog,
     round: Round,
-    /// When a call last ended, and how many calls there were then.
+    /// Whether the last round was suspect.
+    was_suspect: bool,
+    /// When a call was last answered, and how many calls there were then.
     last_end: (Moment, f64),
 }
 
@@ -99,17 +101,20 @@ impl Growth {
         }
         let long = Duration::try_from_secs_f64(self.usual.map_or(0.0, Latency::seconds) * STALL);
         let long = long.unwrap_or(Duration::MAX).max(bounds.timeout / 15);
+        self.check_at = (self.last_end.0 + long).max(now + long / 8);
+        // Otherwise any call may be meant to take nearly all of its time, until one has timed out.
+        if bounds.has_time_to_spare() { self.stall(long, load, now) } else { None }
+    }
+
+    /// Signals an overload if no call has been answered for this long, while many have come.
+    fn stall(&self, long: Duration, load: Load, now: Moment) -> Option<OverloadSignal> {
         let ((since, calls_then), calls) = (self.last_end, load.total());
-        self.check_at = (since + long).max(now + long / 8);
+        if now < since + long || !is_large(calls - calls_then, calls) {
+            return None;
+        }
         let usual = self.usual?;
         let reading = Reading::of(Latency { log: long.as_secs_f64().ln(), ..usual }, calls);
-        (since + long <= now && is_large(calls - calls_then, calls)).then_some(OverloadSignal {
-            reading,
-            usual,
-            busy: calls_then,
-            rate: 0.0,
-            is_surge: false,
-        })
+        Some(OverloadSignal { reading, usual, busy: calls_then, rate: 0.0, is_surge: false })
     }
 
     #[inline]
@@ -125,18 +130,24 @@ impl Growth {
             round.began = now;
             self.backlog.notice(Moment::default());
         }
-        round.ended = round.ended.saturating_add(1);
+        round.ended = round.ended.saturating_add(u32::from(!matches!(ending, Ending::Hit(_))));
         match ending {
             Ending::Served(took) => {
                 round.meter.record(took);
                 self.backlog.record(took, now);
             }
-            Ending::TimedOut(_) => self.lost(),
-            Ending::TooMany | Ending::Other | Ending::Left => {}
+            Ending::TimedOut(took) => {
+                self.lost();
+                return self.stall(took, load, now);
+            }
+            Ending::Left(_) => {
+                self.lost();
+                return None;
+            }
+            Ending::Hit(took) => self.backlog.record_hit(took),
+            Ending::Other => {}
         }
-        if !matches!(ending, Ending::Left) {
-            self.last_end = (now, calls);
-        }
+        self.last_end = (now, calls);
         let Round { began, meter, calls_at_first, .. } = &self.round;
         // Rounds lengthen as the backlog ages, since one of many short ones would grow by chance.
         let is_due = meter.count >= self.backlog.answers / 3 || calls >= 1.5 * calls_at_first;
@@ -154,6 +165,7 @@ impl Growth {
             calls - round.calls_at_first + f64::from(round.lost) - DRIFT * f64::from(round.ended);
         let gap = seconds / (f64::from(round.ended) + rise).max(1.0);
         let usual = *self.usual.get_or_insert(latency);
+        let was_suspect = std::mem::take(&mut self.was_suspect);
         self.backlog.grow(rise, round.meter.count);
         // Chance explains a backlog this small, so the round counts towards what is usual.
         if self.backlog.height <= 2.0 + calls.sqrt() {
@@ -170,7 +182,7 @@ impl Growth {
             return None;
         }
         self.backlog
-            .notice(Moment::from_bits(now.bits().saturating_sub((latency.seconds() * 1e9) as u64)));
+            .notice(now - Duration::try_from_secs_f64(latency.seconds()).unwrap_or(Duration::MAX));
 
         let rate = answers / seconds;
         let arrivals = f64::from(round.ended) + rise;
@@ -180,10 +192,14 @@ impl Growth {
         let is_suspect = rise > answers.sqrt()
             && is_large(self.backlog.height, calls)
             && latency.exceeds(usual, SLOWER)
-            && (is_surge || self.backlog.is_a_queue())
-            && calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
+            // Long polls surge too, and may have no time to be held back.
+&& ((is_surge && bounds.has_time_to_spare()) || self.backlog.is_a_queue())
+            // A trial has to measure some calls, and would only delay those that are too slow for it.
+&& (latency.seconds() < bounds.longest_trial().as_secs_f64() / 2.0 || round.lost > 0)
+&& calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
         let busy = self.usual_calls().max(rate * usual.mean);
-        is_suspect.then_some(OverloadSignal {
+        self.was_suspect = is_suspect;
+        (is_suspect && (was_suspect || bounds.has_time_to_spare())).then_some(OverloadSignal {
             reading: Reading::of(latency, calls),
             usual,
             busy,

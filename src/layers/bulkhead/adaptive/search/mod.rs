@@ -7,6 +7,8 @@
 #[cfg(test)]
 pub mod tests;
 
+use std::time::Duration;
+
 use super::growth::OverloadSignal;
 use super::meter::{Cohort, Latency, Measurement, Reading};
 use super::probe::Probe;
@@ -27,7 +29,7 @@ const IN_USE: f64 = 0.7;
 const FASTEST_RISE: f64 = 2.0;
 
 /// A probe fills this share of what should keep the dependency busy.
-const PROBE_DEPTH: f64 = 0.85;
+const PROBE_DEPTH: f64 = 0.9;
 
 /// If latency stays level while the limit is divided by this, it is that of the work alone.
 const CUT: f64 = 1.7;
@@ -40,6 +42,10 @@ pub struct Search {
     measurement: Measurement,
     last: Reading,
     slowest: Reading,
+    /// The reading with which the last descent ended.
+    lowest: Reading,
+    /// The variance of one call's latency. It rises at once and falls slowly.
+    variance: f64,
     /// The reading since which the limit has only fallen, and latency has stayed level.
     level: Option<Reading>,
     /// The unloaded latency. Until the first descent has ended, it is only what was usual.
@@ -79,20 +85,25 @@ struct Descent {
 /// Returns the latency to steer for, in multiples of the unloaded one. It is higher for a small
 /// limit, so that the limits of several clients of one dependency converge.
 fn target(limit: f64) -> f64 {
-    1.25 + 2.0 / limit.sqrt()
+    1.25 + 1.5 / limit.sqrt()
 }
 
 impl Search {
     pub fn new(signal: OverloadSignal, bounds: &Bounds, now: Moment) -> Self {
         let OverloadSignal { reading, usual, busy, .. } = signal;
+        let variance = usual.variance.max(reading.latency.variance);
         let from = reading.working;
-        let limit = bounds.allow((FOLLOWS * busy).clamp(from / 8.0, from / 2.0));
+        // The calls that a stall has piled up say nothing of what the dependency can do.
+        let least = if signal.rate == 0.0 { 0.0 } else { from / 8.0 };
+        let limit = bounds.allow((FOLLOWS * busy).clamp(least, from / 2.0));
         Self {
             limit,
             stage: Stage::Lowering(Descent { from, is_first: true, queued: None }),
-            measurement: Measurement::new(Cohort::first(now), usual.variance, limit, None),
+            measurement: Measurement::new(Cohort::first(now), variance, limit, None),
             last: reading,
             slowest: reading,
+            lowest: reading,
+            variance,
             level: None,
             unloaded: usual,
             signal,
@@ -115,12 +126,17 @@ impl Search {
         self.has_fallen && self.has_risen
     }
 
-    pub fn has_fallen(&self) -> bool {
-        self.has_fallen
+    /// Returns whether it has followed the limit either way.
+    pub fn has_followed(&self) -> bool {
+        self.has_fallen || self.has_risen
     }
 
-    pub fn is_confirmed(&self) -> bool {
-        self.is_confirmed
+    pub fn is_stall(&self) -> bool {
+        self.signal.rate == 0.0
+    }
+
+    pub fn usual_times(&self, times: f64) -> Duration {
+        Duration::try_from_secs_f64(self.signal.usual.seconds() * times).unwrap_or(Duration::MAX)
     }
 
     pub fn is_surge(&self) -> bool {
@@ -142,6 +158,13 @@ impl Search {
     }
 
     pub fn record(&mut self, cohort: Option<Cohort>, ending: Ending) {
+        let ending = match ending {
+            // Behind a long queue every caller may leave, and nothing else would be measured.
+            Ending::Left(took) if took.as_secs_f64() > FASTEST_RISE * self.unloaded.mean => {
+                Ending::TimedOut(took)
+            }
+            _ => ending,
+        };
         if let Some(cohort) = cohort {
             self.measurement.record(cohort, ending);
         }
@@ -158,10 +181,14 @@ impl Search {
                 Stage::Probing(from) => self.end_probe(from, reading),
             }
             self.last = reading;
+            self.variance =
+                reading.latency.variance.max(self.variance.midpoint(reading.latency.variance));
             if !was_steady {
                 self.probe = Probe::next(self.unloaded, now);
             }
-        } else if matches!(self.stage, Stage::Steady) && self.has_fallen && now >= self.probe.begins
+        } else if matches!(self.stage, Stage::Steady)
+            && self.has_found_a_queue()
+            && now >= self.probe.begins
         {
             self.stage = Stage::Probing(self.limit);
             self.limit *= PROBE_DEPTH / target(self.limit);
@@ -170,9 +197,9 @@ impl Search {
             return;
         }
         self.limit = bounds.allow(self.limit);
-        let variance = self.unloaded.variance.max(self.last.latency.variance);
+
         self.measurement =
-            Measurement::new(self.measurement.cohort().next(), variance, self.limit, closes);
+            Measurement::new(self.measurement.cohort().next(), self.variance, self.limit, closes);
     }
 
     /// Records whether latency has moved as the limit did.
@@ -183,7 +210,10 @@ impl Search {
         };
         self.has_fallen |= follows(self.last, reading) || follows(self.slowest, reading);
         let usual = self.signal.usual;
-        if self.is_surge() && !self.is_confirmed && reading.latency.times(usual) <= AS_USUAL {
+        // Half a standard error is added, so that a rough reading confirms nothing by chance.
+        let at_most =
+            reading.latency.times(usual) * (reading.latency.variance_of_mean.sqrt() / 2.0).exp();
+        if self.is_surge() && !self.is_confirmed && at_most <= AS_USUAL {
             (self.is_confirmed, self.has_fallen, self.unloaded) = (true, true, usual);
         }
         if reading.latency.log > self.slowest.latency.log {
@@ -193,11 +223,21 @@ impl Search {
             level.latency.is_like(reading.latency, FOLLOWS) && level.working >= reading.working
         };
         self.level = self.level.filter(stays).or(Some(reading));
-        if matches!(self.stage, Stage::Steady)
-            && (follows(reading, self.last)
-                || reading.latency.surely_exceeds(self.unloaded, FOLLOWS))
-        {
-            (self.has_risen, self.capacity) = (true, reading.rate());
+        if matches!(self.stage, Stage::Steady) {
+            // One of many clients cannot move the latency by itself, but sees the queue of all.
+            let is_shared_queue =
+                self.is_confirmed && reading.latency.surely_exceeds(self.unloaded, FOLLOWS);
+            if follows(reading, self.last) || follows(reading, self.lowest) || is_shared_queue {
+                self.has_risen = true;
+            } else if !self.has_risen && reading.latency.is_like(self.lowest.latency, FOLLOWS) {
+                self.lowest.latency = self.lowest.latency.updated(reading.latency);
+                if !self.is_confirmed {
+                    self.unloaded = self.lowest.latency;
+                }
+            }
+            if self.has_risen && reading.latency.exceeds(self.unloaded, FOLLOWS) {
+                self.capacity = reading.rate();
+            }
         }
     }
 
@@ -243,6 +283,7 @@ impl Search {
             }
             return;
         }
+        self.lowest = reading;
         // A rise that no fall has confirmed had some other cause.
         self.has_risen &= self.has_fallen;
         // By Little's law, so many calls keep it busy with no queue at all.
@@ -270,10 +311,19 @@ impl Search {
         } else if !latency.exceeds(self.unloaded, FOLLOWS) {
             self.unloaded = self.unloaded.updated(latency);
         } else if let Some(earlier) = earlier {
-            self.unloaded = if earlier.log < latency.log { earlier } else { latency };
+            self.find_slower_work(
+                reading,
+                if earlier.log < latency.log { earlier } else { latency },
+            );
         } else {
             self.slow_probe = Some(latency);
         }
+    }
+
+    /// The work itself has become slower, so what passed for a queue has to be shown again.
+    fn find_slower_work(&mut self, reading: Reading, unloaded: Latency) {
+        (self.unloaded, self.has_risen) = (unloaded, false);
+        self.lowest = Reading { latency: unloaded, ..reading };
     }
 
     /// Moves the limit towards the one at which latency is on [`target`].
@@ -284,8 +334,8 @@ impl Search {
         }
         let times = latency.times(self.unloaded);
         if let Some(plateau) = self.plateau(reading, DEEP_CUT).filter(|_| times > target) {
-            // The work itself has become slower.
-            (self.unloaded, self.limit) = (plateau, DEEP_CUT * self.limit);
+            self.find_slower_work(reading, plateau);
+            self.limit *= DEEP_CUT;
         } else if self.has_risen && !self.has_fallen {
             // The rise may have another cause, so a cut must show that latency falls as well.
             self.begin_descent(self.limit, times.clamp(target, 2.0 * target) / PROBE_DEPTH);
@@ -294,7 +344,7 @@ impl Search {
             self.limit *= (target / times).sqrt().clamp(0.5, FASTEST_RISE);
         } else if self.has_fallen {
             // Latency has yet to rise with the limit, so the limit goes up until a queue shows.
-            self.limit *= (1.2 * target / times).clamp(1.2, FASTEST_RISE);
+            self.limit *= (1.2 * target / times).clamp(1.5, FASTEST_RISE);
         } else {
             self.limit *= FASTEST_RISE;
         }

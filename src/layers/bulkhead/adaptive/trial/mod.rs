@@ -5,26 +5,16 @@ mod tests;
 
 use std::time::Duration;
 
+use super::growth::STALL;
 use super::search::Search;
 use super::{Bounds, Ending, Load};
 use crate::util::time::Moment;
 
-/// A trial lasts for at most the timeout divided by this, so that a held call has time left to run.
-const LONGEST: u32 = 2;
-
-/// A trial may end early if working off the surplus would take the timeout divided by this.
-const TOO_LARGE: u32 = 6;
-
-/// No call is refused for a surplus of less than this share of the answers.
-const GROWTH: f64 = 0.08;
-
-/// The surplus has levelled only if at least this many calls have ended since its peak.
-const SPAN: u32 = 30;
-
+/// A backlog is hopeless if working it off would take this share of the timeout. Half is promised,
+/// and the rest allows for the throughput that the search costs.
+const HOPELESS: f64 = 2.0 / 3.0;
 /// Refusing ends when no more than this share of a window's calls was refused.
-const FEW: f64 = 0.1;
-/// A window needs this many calls and this much time.
-const WINDOW: (u32, Duration) = (50, Duration::from_secs(1));
+const FEW: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TrialResult {
@@ -32,28 +22,40 @@ pub enum TrialResult {
     Clear,
 }
 
-/// Follows the surplus: how many more calls have come than were answered.
+/// Holds back the calls past the limit, until their backlog is gone or hopeless.
 pub struct Trial {
     began: Moment,
-    pub until: Moment,
-    calls_at_first: f64,
+    /// When it ends, unless there is a sign of an overload by then.
+    pub until: Option<Moment>,
+    calls_at_first: u32,
     answered: u32,
-    lost: u32,
     timed_out: u32,
-    /// The highest surplus so far, and when and after how many answers it was reached.
-    peak: (f64, Moment, u32),
+    /// The calls that have given up since the queue was last empty. They belong to the backlog.
+    lost: u32,
+    /// When there last was a backlog beyond chance.
+    last_backlog: Moment,
+    scouts: Scouts,
+}
+
+/// Silence may be a stall, or only calls that are meant to be slow, such as long polls. So
+/// newcomers are let through now and then, and a quick answer to one tells that there is no stall.
+#[derive(Clone, Copy, PartialEq)]
+enum Scouts {
+    NextAt(Moment),
+    FoundNoStall,
 }
 
 impl Trial {
     pub fn new(bounds: &Bounds, load: Load, now: Moment) -> Self {
         Self {
             began: now,
-            until: now + bounds.timeout / LONGEST,
-            calls_at_first: load.total(),
+            until: Some(now + bounds.longest_trial()),
+            calls_at_first: load.working,
             answered: 0,
-            lost: 0,
             timed_out: 0,
-            peak: (0.0, now, 0),
+            lost: 0,
+            last_backlog: now,
+            scouts: Scouts::NextAt(now),
         }
     }
 
@@ -61,11 +63,41 @@ impl Trial {
         self.lost = self.lost.saturating_add(1);
     }
 
-    pub fn record(&mut self, ending: Ending) {
+    /// Returns whether a call that arrives now is to be let through.
+    pub fn wants_scout(&mut self, search: &Search, now: Moment) -> bool {
+        let is_due = matches!(self.scouts, Scouts::NextAt(at) if at <= now);
+        let is_wanted = is_due && search.is_stall() && self.answered == 0 && self.timed_out == 0;
+        if is_wanted {
+            self.scouts = Scouts::NextAt(now + search.usual_times(STALL));
+        }
+        is_wanted
+    }
+
+    pub fn record(&mut self, ending: Ending, search: &Search, load: Load, now: Moment) {
+        // Behind a stall, a scout would have had to wait for the calls before it.
+        if let Ending::Served(took) = ending
+            && search.is_stall()
+            && self.answered == 0
+            && self.began + took <= now
+            && load.working * 2 >= self.calls_at_first
+        {
+            self.scouts = Scouts::FoundNoStall;
+        }
         match ending {
             Ending::TimedOut(_) => self.timed_out = self.timed_out.saturating_add(1),
-            _ => self.answered = self.answered.saturating_add(1),
+            Ending::Served(_) | Ending::Hit(_) | Ending::Other => {
+                self.answered = self.answered.saturating_add(1)
+            }
+            Ending::Left(_) => self.lost(),
         }
+    }
+
+    /// In order, a backlog is served as it would be with no limit. But if callers give up, those at
+    /// its head are about to, so the newest go first until the oldest have proved patient.
+    pub fn in_order_before(&self, bounds: &Bounds, now: Moment) -> Moment {
+        // A few are lost in any case, such as hedges that were not needed.
+        let are_patient = self.lost <= self.calls_at_first / 4;
+        if are_patient { Moment::NEVER } else { now - bounds.timeout / 2 }
     }
 
     pub fn review(
@@ -75,38 +107,27 @@ impl Trial {
         load: Load,
         now: Moment,
     ) -> Option<TrialResult> {
-        let surplus =
-            load.total() + f64::from(self.lost) + f64::from(self.timed_out) - self.calls_at_first;
-        // A batch that keeps its size still wavers a little.
-        if surplus > self.peak.0 + load.total().sqrt() {
-            self.peak = (surplus, now, self.answered);
+        if load.held == 0 {
+            self.lost = 0;
+        } else if load.held * 2 > search.limit() {
+            self.last_backlog = now;
         }
-        let (_, peaked, answered_then) = self.peak;
-        let answered_since = self.answered - answered_then;
-        // Other clients that lower their limits make room only for a moment.
-        let lull = bounds.timeout / if search.is_confirmed() { 6 } else { 15 };
-        let has_levelled =
-            answered_since >= SPAN && now.since(peaked) >= peaked.since(self.began).max(lull);
-        let is_idle = load.held == 0 && load.working * 4 < search.limit() * 3;
-        if has_levelled && (is_idle || f64::from(answered_since) >= load.total()) {
+        let is_over = self.until.is_none_or(|until| now >= until);
+
+        let is_failing = self.timed_out > 2 + self.answered / 20;
+        let is_likely = self.until.is_none() || search.has_followed() || is_failing;
+        let is_calm = load.held == 0 && now >= self.last_backlog + bounds.timeout / 6;
+        if is_calm || (is_over && !is_likely) || self.scouts == Scouts::FoundNoStall {
             return Some(TrialResult::Clear);
         }
-
-        let rate = f64::from(self.answered) / now.since(self.began).as_secs_f64();
-        let is_too_large = surplus > rate * (bounds.timeout / TOO_LARGE).as_secs_f64();
-        let is_full = load.total() >= 0.8 * f64::from(bounds.max) && !search.is_surge();
-        let is_over = now >= self.until || is_full;
-        // The hold itself makes a surplus, so what counts is whether more come than it can serve.
-        let arrivals = rate + surplus / now.since(self.began).as_secs_f64();
-        let is_growing = surplus >= (0.8 * self.peak.0).max(GROWTH * f64::from(self.answered))
-            && load.held > 0
-            && arrivals > search.capacity();
-        let is_proven = is_too_large && search.has_found_a_queue();
-        let is_likely = search.has_fallen() || self.timed_out > 2 + self.answered / 20;
-        if is_growing && (is_proven || (is_over && is_likely)) {
-            return Some(TrialResult::Overloaded);
+        if is_over {
+            self.until = None;
         }
-        is_over.then_some(TrialResult::Clear)
+        let rate = f64::from(self.answered) / now.since(self.began).as_secs_f64();
+        let hopeless = HOPELESS * bounds.timeout.as_secs_f64() * rate.max(search.capacity());
+        let backlog = f64::from(load.held) + f64::from(self.lost);
+        (backlog > hopeless && ((is_over && is_failing) || search.has_found_a_queue()))
+            .then_some(TrialResult::Overloaded)
     }
 }
 
@@ -134,8 +155,9 @@ impl Refusals {
     pub fn are_few(&mut self, search: &Search, bounds: &Bounds, now: Moment) -> bool {
         let (calls, span) = (self.ended.saturating_add(self.refused), now.since(self.began));
         // Calls of equal length end in waves, and none is refused while a wave lasts.
-        let is_short = span < WINDOW.1 || span.as_secs_f64() < 4.0 * search.unloaded().mean;
-        if (calls < WINDOW.0 || is_short) && span < bounds.timeout / LONGEST {
+        let is_short =
+            span < Duration::from_secs(1) || span.as_secs_f64() < 4.0 * search.unloaded().mean;
+        if (f64::from(calls) * FEW < 1.0 || is_short) && span < bounds.timeout / 2 {
             return false;
         }
         let refused = std::mem::replace(self, Self::new(now)).refused;
