@@ -152,6 +152,8 @@ pub struct Reading {
     pub working: f64,
     /// Whether most of it timed out, so that the true latency is unknown.
     pub is_cut_off: bool,
+    /// Whether none of it was answered.
+    pub is_silent: bool,
 }
 
 impl Reading {
@@ -161,7 +163,7 @@ impl Reading {
     }
 
     pub fn of(latency: Latency, working: f64) -> Self {
-        Self { latency, working, is_cut_off: false }
+        Self { latency, working, is_cut_off: false, is_silent: false }
     }
 }
 
@@ -250,7 +252,12 @@ impl Measurement {
         // A few calls may be alike by chance, and would then pass for a precise measurement.
         latency.variance_of_mean =
             latency.variance_of_mean.max(self.variance / f64::from(meter.count));
-        Some(Reading { latency, working: self.working, is_cut_off })
+        Some(Reading {
+            latency,
+            working: self.working,
+            is_cut_off,
+            is_silent: self.timeouts == self.meter.count,
+        })
     }
 }
 

@@ -176,6 +176,8 @@ impl Search {
             self.compare_with_earlier(reading);
             let was_steady = matches!(self.stage, Stage::Steady);
             match self.stage {
+                // A dependency that answers nothing has no latency to steer for.
+                _ if reading.is_silent => self.limit /= 2.0,
                 Stage::Lowering(descent) => self.descend(descent, reading, bounds),
                 Stage::Steady => self.steer(reading),
                 Stage::Probing(from) => self.end_probe(from, reading),
