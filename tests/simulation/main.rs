@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "postgres")]
+mod neighbours;
 #[cfg(feature = "tiberius")]
 mod nested;
 mod no_harm;

@@ -1,0 +1,38 @@
+//! Ordinary callers beside one awkward one, under each preset. They must be served as they are without it.
+//!
+//! `SIMULATED_CALLS=1000000 cargo test --release --all-features --test simulation neighbours::`
+//! runs longer, and `SIMULATION_SEED=N` starts at the seed that a failure has printed.
+//!
+//! A further strategy is a further table in `draw::tables`, and a further awkward caller is a `Habit`.
+
+mod application;
+mod dependency;
+mod draw;
+mod judge;
+mod world;
+
+use crate::support::templates::setting;
+use draw::Scenario;
+
+/// Returns how the awkward caller has harmed the others, if it has.
+fn harm(scenario: &Scenario) -> Option<String> {
+    let alone = world::run(scenario, &[]);
+    let beside = world::run(scenario, &scenario.awkward);
+    judge::harm(&scenario.ordinary, &alone, &beside)
+}
+
+#[test]
+fn ordinary_callers_are_served_as_they_are_without_the_awkward_one() {
+    let (mut seed, calls) = (setting("SIMULATION_SEED", 0), setting("SIMULATED_CALLS", 40_000));
+    let (mut made, mut harmed) = (0, Vec::new());
+    while made < calls {
+        let scenario = Scenario::draw(seed);
+        if let Some(how) = harm(&scenario) {
+            println!("seed {seed}: {how}, in {scenario}");
+            harmed.push(seed);
+        }
+        made += (scenario.ordinary.len() + scenario.awkward.len()) as u64;
+        seed += 1;
+    }
+    assert!(harmed.is_empty(), "of the seeds below {seed}, these do harm: {harmed:?}");
+}
