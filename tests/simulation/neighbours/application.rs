@@ -27,14 +27,15 @@ pub enum Application {
 }
 
 impl Application {
-    pub fn new(Scenario { preset, tables, .. }: &Scenario) -> Self {
+    pub fn new(Scenario { preset, tables, read_timeout, .. }: &Scenario) -> Self {
         let extended = match preset {
             Preset::Standard => "extends = 'standard'",
             Preset::Server | Preset::Both => "extends = 'server'\nhttp.propagate = true",
             Preset::Sql => "extends = 'sql'",
         };
         let registry = crate::support::registry(&format!("{extended}\n{tables}"));
-        let server = Http::new(service_fn(dependency::serve));
+        let read_timeout = *read_timeout;
+        let server = Http::new(service_fn(move |request| dependency::serve(request, read_timeout)));
         match preset {
             Preset::Standard => Self::Http(client(&registry, "p", server)),
             Preset::Server => Self::Http(route(&registry, server)),

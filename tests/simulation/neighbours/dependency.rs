@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures_util::stream;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower_policy::BoxError;
 
 use super::draw::{Call, Habit};
@@ -56,10 +56,16 @@ impl Running {
     }
 }
 
-pub async fn serve(request: Request<Body>) -> Result<Response<Body>, BoxError> {
+pub async fn serve(
+    request: Request<Body>,
+    read_timeout: Duration,
+) -> Result<Response<Body>, BoxError> {
     let running = request.extensions().get::<Arc<Running>>().unwrap().clone();
-    request.into_body().collect().await?;
     let response = Response::builder();
+    let Ok(upload) = timeout(read_timeout, request.into_body().collect()).await else {
+        return Ok(response.status(408).body(Body::empty())?);
+    };
+    upload?;
     let refusal = match running.call.habit {
         Habit::IsOverQuota(Some(wait)) => response.status(429).header("retry-after", wait),
         Habit::IsOverQuota(None) => response.status(429),

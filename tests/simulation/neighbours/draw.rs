@@ -65,6 +65,8 @@ pub struct Scenario {
     pub preset: Preset,
     /// What the policy has beyond its preset.
     pub tables: String,
+    /// How long the server waits for a request's body before it answers 408.
+    pub read_timeout: Duration,
     pub ordinary: Vec<Call>,
     pub awkward: Vec<Call>,
 }
@@ -119,7 +121,8 @@ impl Scenario {
             })
             .collect();
         let tables = tables(random, preset, habit, count / seconds, dependency.latency);
-        Self { preset, tables, ordinary, awkward }
+        let read_timeout = secs(random.choice([5.0, 3_600.0]).unwrap());
+        Self { preset, tables, read_timeout, ordinary, awkward }
     }
 }
 
@@ -174,6 +177,7 @@ impl fmt::Display for Scenario {
         };
         let Call { habit, method, dependency, .. } = &self.awkward[0];
         write!(f, "{:?} {habit:?} {method}: {} ", self.preset, span(&self.awkward))?;
-        write!(f, "beside {}, {dependency:?} {}", span(&self.ordinary), self.tables)
+        write!(f, "beside {}, {dependency:?}, ", span(&self.ordinary))?;
+        write!(f, "408 after {:?} {}", self.read_timeout, self.tables)
     }
 }

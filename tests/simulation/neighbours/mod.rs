@@ -36,3 +36,11 @@ fn ordinary_callers_are_served_as_they_are_without_the_awkward_one() {
     }
     assert!(harmed.is_empty(), "of the seeds below {seed}, these do harm: {harmed:?}");
 }
+
+/// Uploads that time out or get a 408 are retried, while the others meet scattered faults.
+#[test]
+fn slow_uploads_do_not_spend_the_retries_of_other_callers() {
+    for seed in [284, 548, 692] {
+        assert_eq!(harm(&Scenario::draw(seed)), None, "seed {seed}");
+    }
+}
