@@ -379,6 +379,7 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         self.reporter().timed_out(limit, scope);
         let why = cancel(self);
         self.reporter().ran_out(limit, why.blames());
+        self.history.was_neutral = !why.blames();
         let verdict = match why {
             Cancel::Timeout { .. } => Verdict::fault(),
             Cancel::Neutral => Verdict::fault().neutral(),

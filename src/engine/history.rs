@@ -25,8 +25,8 @@ pub struct History {
     pub(super) account: super::resend::Account,
     /// Whether some attempt's error has told of a COMMIT that went unanswered.
     pub is_in_doubt: bool,
-    /// Whether the last fault was the dependency's word that this caller asks too much.
-    pub was_throttled: bool,
+    /// Whether the last fault said nothing against the dependency, as a 429 or a slow upload does.
+    pub was_neutral: bool,
     /// Whether some attempt has begun a transaction.
     pub has_transaction: bool,
     /// Whether a later attempt had other headers than the caller gave.

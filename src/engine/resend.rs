@@ -142,9 +142,9 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
     /// Takes another attempt from the budget and gets the request ready for it, or reports why
     /// not. `overlap` says that it will run beside others.
     pub fn prepare_another(&mut self, overlap: bool) -> Result<(), Denial> {
-        let is_throttled = self.history.was_throttled;
+        let was_neutral = self.history.was_neutral;
         let is_paid =
-            self.budget().is_none_or(|(budget, key)| budget.spend(key, is_throttled, self.now()));
+            self.budget().is_none_or(|(budget, key)| budget.spend(key, was_neutral, self.now()));
         let is_free = std::mem::take(&mut self.history.account.is_next_free);
         self.history.account.is_unpaid = is_free && !is_paid;
         if !is_paid && !is_free {

@@ -7,8 +7,6 @@
 use std::any::Any;
 use std::time::Duration;
 
-use http::StatusCode;
-
 use super::nesting::{self, Ended, Report};
 use super::request::Returned;
 use super::rules::{Method, Rules};
@@ -18,7 +16,7 @@ use crate::errors::sealed::Sealed;
 
 use crate::errors::outcome::Outcome;
 use crate::errors::verdict::{Health, Resend, Verdict};
-use crate::errors::{Fault, FaultView, Kind, grpc};
+use crate::errors::{Fault, FaultView, Kind};
 use crate::telemetry::OperationId;
 use crate::util::time::Moment;
 
@@ -206,8 +204,7 @@ pub fn update_history<Set: Stack>(verdict: &mut Verdict, call: &mut StepContext<
     if !verdict.fault {
         return;
     }
-    call.history.was_throttled = verdict.status == Some(StatusCode::TOO_MANY_REQUESTS)
-        || verdict.grpc == Some(grpc::RESOURCE_EXHAUSTED);
+    call.history.was_neutral = verdict.health == Health::Neutral;
     call.history.never_ran += u32::from(verdict.resend == Resend::Always);
     let not_before = match verdict.retry_after {
         _ if verdict.resend == Resend::Never => Moment::NEVER,

@@ -63,10 +63,10 @@ impl Budget {
         self.with_account(key, now, |account| account.earn(amount, now));
     }
 
-    /// A retry after a 429 may use only half of the reserve. A tenant who is over its quota would
-    /// otherwise leave nothing for the faults that the other callers meet.
-    pub fn spend(&self, key: Key<'_>, is_throttled: bool, now: Moment) -> bool {
-        let reserve = u64::from(self.options.minimum.div_ceil(1 + u32::from(is_throttled))) * ONE;
+    /// A retry after a fault that was not the dependency's may use only half of the reserve. One
+    /// caller's 429s or slow uploads would otherwise leave nothing for the faults that others meet.
+    pub fn spend(&self, key: Key<'_>, was_neutral: bool, now: Moment) -> bool {
+        let reserve = u64::from(self.options.minimum.div_ceil(1 + u32::from(was_neutral))) * ONE;
         self.with_account(key, now, |account| account.spend(reserve, now))
     }
 
