@@ -308,10 +308,7 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
             verdict.resend = Resend::IfRepeatable;
         }
         let hung_up = error.is_some() || verdict.status == Some(StatusCode::REQUEST_TIMEOUT);
-        let stalled = self
-            .payload
-            .buffer()
-            .is_some_and(|buffer| matches!(buffer.waited(), (waited, true) if waited >= STALL));
+        let stalled = self.payload.buffer().is_some_and(|buffer| buffer.has_stalled_for(STALL));
         let is_callers_doing = self.upload_failed()
             || (hung_up && stalled)
             || error.is_some_and(|error| self.broke_while_uploading(error));

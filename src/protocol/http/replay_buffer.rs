@@ -55,6 +55,8 @@ struct State {
     /// If the reader is waiting for the source, this has the start of the wait and its waker.
     waiting: Option<(Moment, Waker)>,
     waited: Duration,
+    /// Whether this turn's reader was dropped while it waited for the source.
+    was_dropped_waiting: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -78,6 +80,7 @@ impl ReplayBuffer {
             turn: 0,
             waiting: None,
             waited: Duration::ZERO,
+            was_dropped_waiting: false,
         };
         Arc::new(Self { state: Mutex::new(state), failed: FailureFlag::default() })
     }
@@ -105,6 +108,7 @@ impl ReplayBuffer {
             return Err("the request body is not yet whole in memory");
         }
         state.turn = state.turn.wrapping_add(1);
+        state.was_dropped_waiting = false;
         let parked = state.stop_waiting();
         drop(state);
         parked.into_iter().for_each(Waker::wake);
@@ -123,6 +127,13 @@ impl ReplayBuffer {
         let state = self.state.lock();
         let current = state.waiting.as_ref().map(|(since, _)| Moment::now().since(*since));
         (state.waited + current.unwrap_or_default(), current.is_some())
+    }
+
+    /// Whether attempts have waited this long for the source, and the latest was left waiting. A
+    /// service that gives up on an upload may drop the body before it says so.
+    pub fn has_stalled_for(&self, least: Duration) -> bool {
+        let (waited, waits_now) = self.waited();
+        waited >= least && (waits_now || self.state.lock().was_dropped_waiting)
     }
 }
 
@@ -234,7 +245,7 @@ impl Drop for Reader {
     fn drop(&mut self) {
         let mut state = self.buffer.state.lock();
         if self.turn == state.turn {
-            state.stop_waiting();
+            state.was_dropped_waiting = state.stop_waiting().is_some();
         }
     }
 }

@@ -37,10 +37,16 @@ fn ordinary_callers_are_served_as_they_are_without_the_awkward_one() {
     assert!(harmed.is_empty(), "of the seeds below {seed}, these do harm: {harmed:?}");
 }
 
-/// Uploads that time out or get a 408 are retried, while the others meet scattered faults.
+/// Uploads that time out are retried, while the others meet scattered faults.
 #[test]
 fn slow_uploads_do_not_spend_the_retries_of_other_callers() {
     for seed in [284, 548, 692] {
         assert_eq!(harm(&Scenario::draw(seed)), None, "seed {seed}");
     }
+}
+
+/// The server drops each request's body before it answers 408.
+#[test]
+fn a_burst_of_slow_uploads_that_get_408_leaves_the_circuit_closed() {
+    assert_eq!(harm(&Scenario::draw(8)), None);
 }
