@@ -114,7 +114,7 @@ async fn responses_that_a_classifier_passes_end_a_streak_of_faults() {
 #[tokio::test]
 async fn a_steady_503_is_an_error_also_once_the_budget_is_spent() {
     let api = Upstream::with_statuses(&[503]).await;
-    let file = "resilience.policies.p = { extends = 'standard', retry.base_delay = '1ms' }";
+    let file = "[resilience.policies.p]\nextends = 'standard'\nretry = { base_delay = '1ms', budget.minimum = 10 }";
     let outbound = Registry::from_toml(file).unwrap().layer("p").layer(client());
     for _ in 0..10 {
         assert_eq!(outbound.send(get(&api.url)).await.unwrap_err().status(), 503);

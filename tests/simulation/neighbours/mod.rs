@@ -50,3 +50,9 @@ fn slow_uploads_do_not_spend_the_retries_of_other_callers() {
 fn a_burst_of_slow_uploads_that_get_408_leaves_the_circuit_closed() {
     assert_eq!(harm(&Scenario::draw(8)), None);
 }
+
+/// Each of its calls has a deadline of 1 ms.
+#[test]
+fn a_caller_who_always_leaves_at_once_is_not_taken_for_a_backlog() {
+    assert_eq!(harm(&Scenario::draw(221)), None);
+}

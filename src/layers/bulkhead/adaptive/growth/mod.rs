@@ -140,8 +140,11 @@ impl Growth {
                 self.lost();
                 return self.stall(took, load, now);
             }
-            Ending::Left(_) => {
-                self.lost();
+            Ending::Left(took) => {
+                // A caller who leaves before an answer is due has not met a backlog.
+                if self.usual.is_some_and(|usual| took.as_secs_f64() > usual.mean) {
+                    self.lost();
+                }
                 return None;
             }
             Ending::Hit(took) => self.backlog.record_hit(took),
