@@ -110,8 +110,25 @@ impl Quick {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
+
+    /// Returns a backlog that has shown a queue, in which answers of up to 120 ms are quick.
+    pub fn queue() -> Backlog {
+        let (within, counted_at) = (Duration::from_millis(120), Moment::default());
+        let quick = Quick::Counting { within, a_second: 100.0, missed: MISSED, counted_at };
+        Backlog { quick, ..Backlog::default() }
+    }
+
+    #[test]
+    fn it_learns_anew_when_a_hit_takes_a_twelfth_of_what_was_quick() {
+        let stays_a_queue = |took| {
+            let mut backlog = queue();
+            backlog.record_hit(Duration::from_millis(took));
+            backlog.is_a_queue()
+        };
+        assert_eq!([9, 10].map(stays_a_queue), [true, false]);
+    }
 
     #[test]
     fn its_height_stops_at_zero_and_it_counts_the_answers_since_its_highest() {

@@ -28,3 +28,40 @@ impl Hits {
         took * QUICKER < self.work
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millis(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+
+    #[test]
+    fn the_first_answer_is_the_typical_work_and_a_hit_is_over_twelve_times_as_quick() {
+        let is_hit = |took| {
+            let mut hits = Hits::default();
+            assert!(!hits.record(millis(1_200), false));
+            hits.record(millis(took), false)
+        };
+        // The second answer has itself brought the typical work down to 1,192 ms.
+        assert_eq!([0, 99, 100].map(is_hit), [true, true, false]);
+    }
+
+    #[test]
+    fn an_answer_weighs_its_own_time_against_that_of_thirty_two_typical_ones() {
+        let mut hits = Hits { work: 2.0 };
+        hits.record(millis(64_000), false);
+        assert!((hits.work - f64::sqrt(2.0 * 64.0)).abs() < 1e-9);
+    }
+
+    #[test]
+    fn under_a_limit_the_typical_work_only_gets_quicker() {
+        let work = |took| {
+            let mut hits = Hits { work: 1.0 };
+            hits.record(millis(took), true);
+            hits.work
+        };
+        assert!(work(2_000) == 1.0 && work(500) < 1.0);
+    }
+}

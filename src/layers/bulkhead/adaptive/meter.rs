@@ -361,6 +361,13 @@ mod tests {
     }
 
     #[test]
+    fn calls_that_are_alike_by_chance_are_no_more_precise_than_earlier_ones_let_one_expect() {
+        let alike = measurement(20, &[(20, Ending::Served(TOOK))], None);
+        let (_, reading) = first_reading(Measurement { variance: 0.5, ..alike }).unwrap();
+        assert_near([reading.latency.variance_of_mean], [0.5 / 20.0]);
+    }
+
+    #[test]
     fn a_reading_counts_stragglers_as_slow_and_knows_when_timeouts_cut_it_off() {
         let read = |ended: &[_]| first_reading(measurement(20, ended, None)).unwrap().1;
         let reading = read(&[(10, Ending::Served(TOOK))]);

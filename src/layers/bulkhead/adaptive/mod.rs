@@ -33,6 +33,7 @@ mod growth;
 mod hits;
 mod meter;
 mod probe;
+mod refusals;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -43,8 +44,9 @@ use std::time::Duration;
 use growth::{Growth, OverloadSignal};
 use hits::Hits;
 pub use meter::Cohort;
+use refusals::Refusals;
 use search::Search;
-use trial::{Refusals, Trial, TrialResult};
+use trial::{Trial, TrialResult};
 
 use crate::util::time::Moment;
 

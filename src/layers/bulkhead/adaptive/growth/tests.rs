@@ -1,4 +1,5 @@
-use super::super::search::tests::{BOUNDS, at, latency};
+use super::super::backlog::tests::queue;
+use super::super::search::tests::{BOUNDS, TIGHT, at, latency};
 use super::*;
 
 fn working(working: u32) -> Load {
@@ -15,8 +16,16 @@ fn settled() -> Growth {
 
 /// A round of 16 answers that each took `took` ms, at whose end there are `calls`.
 fn round(growth: &mut Growth, took: u64, calls: u32, ends: u64) -> Option<OverloadSignal> {
+    round_within(&BOUNDS, growth, (took, calls, ends))
+}
+
+fn round_within(
+    bounds: &Bounds,
+    growth: &mut Growth,
+    (took, calls, ends): (u64, u32, u64),
+) -> Option<OverloadSignal> {
     let ending = Ending::Served(Duration::from_millis(took));
-    (0..16).filter_map(|_| growth.record(ending, &BOUNDS, working(calls), at(ends))).last()
+    (0..16).filter_map(|_| growth.record(ending, bounds, working(calls), at(ends))).last()
 }
 
 #[test]
@@ -99,4 +108,96 @@ fn a_stall_is_a_long_silence_in_which_many_calls_come() {
         let reading = growth.check_for_stall(&BOUNDS, working(42), at(long + 1)).unwrap().reading;
         assert_eq!((reading.latency.seconds() * 1e3).round(), long as f64);
     }
+}
+
+#[test]
+fn with_no_time_to_spare_a_stall_takes_a_timeout_with_no_answer_since_that_call_began() {
+    let mut growth = settled();
+    assert!(growth.check_for_stall(&TIGHT, working(42), at(29_000)).is_none());
+    let timed_out = Ending::TimedOut(Duration::from_secs(30));
+    let is_stall = |millis| growth.record(timed_out, &TIGHT, working(42), at(millis)).is_some();
+    assert_eq!([29_999, 30_000].map(is_stall), [false, true]);
+}
+
+#[test]
+fn an_answer_ends_a_silence_and_a_caller_who_leaves_does_not() {
+    let is_stall = |ending| {
+        let mut growth = settled();
+        growth.record(ending, &BOUNDS, working(20), at(1_000));
+        growth.check_for_stall(&BOUNDS, working(42), at(2_000)).is_some()
+    };
+    assert_eq!([Ending::Other, Ending::Left(Duration::ZERO)].map(is_stall), [false, true]);
+}
+
+#[test]
+fn a_silence_begins_only_when_a_call_is_at_work() {
+    let mut growth = settled();
+    growth.check_for_stall(&BOUNDS, working(0), at(60_000));
+    assert_eq!(growth.check_at, at(62_000));
+    assert!(growth.check_for_stall(&BOUNDS, working(42), at(61_999)).is_none());
+}
+
+#[test]
+fn with_no_time_to_spare_it_takes_a_queue_and_two_suspect_rounds_in_a_row() {
+    let signals = |backlog, calls: [u32; 3]| {
+        let mut growth = Growth { backlog, ..settled() };
+        let rounds = [(151, calls[0], 40), (151, calls[1], 80), (151, calls[2], 120)];
+        rounds.map(|round| round_within(&TIGHT, &mut growth, round).is_some())
+    };
+    assert_eq!(signals(queue(), [80, 140, 200]), [false, true, true]);
+    assert_eq!(signals(queue(), [80, 80, 200]), [false; 3]);
+    assert_eq!(signals(Backlog::default(), [80, 140, 200]), [false; 3]);
+}
+
+#[test]
+fn a_queue_is_suspect_without_a_surge() {
+    let mut growth = Growth { backlog: queue(), ..settled() };
+    assert!(!round(&mut growth, 151, 80, 400).unwrap().is_surge);
+}
+
+#[test]
+fn calls_that_take_half_of_a_trial_are_suspect_only_if_some_are_lost() {
+    let is_suspect = |(took, lost)| {
+        let mut growth = settled();
+        (0..lost).for_each(|_| growth.lost());
+        round(&mut growth, took, 80, 40).is_some()
+    };
+    assert_eq!([(7_499, 0), (7_501, 0), (7_501, 1)].map(is_suspect), [true, false, true]);
+}
+
+#[test]
+fn a_backlog_must_still_be_growing_by_more_than_chance() {
+    // For 16 answers, chance explains a rise of 4. The drift takes 0.64 off.
+    let is_suspect = |calls| {
+        let mut growth = settled();
+        growth.resume(latency(0.1), working(80), at(0));
+        round(&mut growth, 151, calls, 30).is_some()
+    };
+    assert_eq!([84, 85].map(is_suspect), [false, true]);
+}
+
+#[test]
+fn a_short_timeout_makes_a_backlog_of_a_sixteenth_of_it_suspect() {
+    // 80 calls take five rounds to work off, and a sixteenth of the timeout is 80 ms.
+    let bounds = Bounds { timeout: Duration::from_millis(1_280), ..BOUNDS };
+    let is_suspect = |ends| round_within(&bounds, &mut settled(), (151, 80, ends)).is_some();
+    assert_eq!([15, 17].map(is_suspect), [false, true]);
+}
+
+#[test]
+fn a_backlog_that_stands_while_all_its_calls_turn_over_is_the_new_normal() {
+    let mut growth = settled();
+    let usual_millis = |number: u64| {
+        round(&mut growth, 140, 48, 100 * number);
+        (growth.usual.unwrap().mean * 1e3).round()
+    };
+    // The first round brings the 48 calls, and three more answer as many.
+    assert_eq!([1, 2, 3, 4].map(usual_millis), [100.0, 100.0, 100.0, 140.0]);
+}
+
+#[test]
+fn hits_are_no_part_of_a_round() {
+    let mut growth = settled();
+    growth.record(Ending::Hit(Duration::ZERO), &BOUNDS, working(20), at(1));
+    assert_eq!((growth.round.ended, growth.round.meter.count), (0, 0));
 }

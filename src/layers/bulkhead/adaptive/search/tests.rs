@@ -4,7 +4,17 @@ use std::time::Duration;
 
 use super::*;
 
-pub const BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(30), min: 1, max: 10_000 };
+/// An attempt takes a third of the timeout at most, so calls have time to spare.
+pub const BOUNDS: Bounds = Bounds {
+    timeout: Duration::from_secs(30),
+    allowed: Duration::from_secs(30),
+    attempt: Duration::from_secs(10),
+    min: 1,
+    max: 10_000,
+};
+
+/// An attempt may take all of the timeout.
+pub const TIGHT: Bounds = Bounds { attempt: Duration::MAX, ..BOUNDS };
 
 pub fn at(millis: u64) -> Moment {
     Moment::default() + Duration::from_millis(1_000_000 + millis)
@@ -14,30 +24,39 @@ pub fn latency(seconds: f64) -> Latency {
     Latency { log: seconds.ln(), variance: 0.0, variance_of_mean: 0.0, mean: seconds }
 }
 
-/// It began with 400 calls that took 2 s. Usually 100 take 500 ms.
-fn suspected(is_surge: bool) -> Search {
+/// Returns a latency whose logarithm has this standard error.
+fn rough(seconds: f64, error: f64) -> Latency {
+    Latency { variance_of_mean: error * error, ..latency(seconds) }
+}
+
+/// It tells of 400 calls that took 2 s. Usually 100 take 500 ms.
+fn signal(is_surge: bool) -> OverloadSignal {
     let (reading, usual) = (Reading::of(latency(2.0), 400.0), latency(0.5));
-    Search::new(
-        OverloadSignal { reading, usual, busy: 100.0, rate: 200.0, is_surge },
-        &BOUNDS,
-        at(0),
-    )
+    OverloadSignal { reading, usual, busy: 100.0, rate: 200.0, is_surge }
 }
 
-/// One that is steady at a limit of 100, and has found this much.
-pub fn concluded(
-    (has_fallen, has_risen): (bool, bool),
-    capacity: f64,
-    is_surge: bool,
-    is_confirmed: bool,
-) -> Search {
+fn suspected(is_surge: bool) -> Search {
+    Search::new(signal(is_surge), &BOUNDS, at(0))
+}
+
+pub fn stalled() -> Search {
+    Search::new(OverloadSignal { rate: 0.0, ..signal(false) }, &BOUNDS, at(0))
+}
+
+/// Returns a search that is steady at a limit of 100, where it steers for 1.25 + 1.5/10 = 1.4 times
+/// the unloaded latency of 500 ms.
+pub fn steady((has_fallen, has_risen): (bool, bool)) -> Search {
     let (stage, last) = (Stage::Steady, Reading::of(latency(0.5), 100.0));
-    let search = Search { limit: 100.0, stage, last, slowest: last, ..suspected(is_surge) };
-    Search { has_fallen, has_risen, capacity, is_confirmed, ..search }
+    let search = Search { limit: 100.0, stage, has_fallen, has_risen, ..suspected(false) };
+    Search { last, slowest: last, lowest: last, ..search }
 }
 
-fn steady(followed: (bool, bool)) -> Search {
-    concluded(followed, 0.0, false, false)
+pub fn with_capacity(capacity: f64) -> Search {
+    Search { capacity, ..steady((true, true)) }
+}
+
+pub fn with_unloaded(seconds: f64) -> Search {
+    Search { unloaded: latency(seconds), ..steady((true, true)) }
 }
 
 impl Search {
@@ -76,82 +95,126 @@ fn only_a_call_that_finds_the_limit_in_use_and_kept_is_measured() {
 }
 
 #[test]
+fn the_first_limit_is_a_quarter_above_what_was_busy_and_an_eighth_to_a_half_of_the_calls() {
+    let limit = |busy, rate| {
+        Search::new(OverloadSignal { busy, rate, ..signal(true) }, &BOUNDS, at(0)).limit()
+    };
+    assert_eq!([8.0, 100.0, 300.0].map(|busy| limit(busy, 200.0)), [50, 125, 200]);
+    // In a stall the number of calls tells only how long it has lasted.
+    assert_eq!(limit(8.0, 0.0), 10);
+}
+
+#[test]
 fn a_surge_is_confirmed_by_the_usual_latency_and_limited_to_a_little_more_than_was_busy() {
     let mut search = suspected(true);
-    assert_eq!(search.limit(), 125);
-    assert_eq!(search.limits([0.6]), [153]);
-    assert!(search.is_confirmed() && search.has_fallen() && !search.has_found_a_queue());
+    // Nine tenths of 125 calls count as busy, and the target for those is 1.39.
+    assert_eq!(search.limits([0.6]), [157]);
+    assert!(search.is_confirmed && search.has_fallen && !search.has_found_a_queue());
 
     for (is_surge, seconds) in [(true, 0.71), (false, 0.6)] {
         let mut search = suspected(is_surge);
         search.limits([seconds]);
-        assert!(!search.is_confirmed() && search.is_surge() == is_surge);
+        assert!(!search.is_confirmed);
     }
+}
+
+#[test]
+fn a_rough_reading_confirms_a_surge_only_with_half_of_its_error_to_spare() {
+    // 1.4 times the usual 500 ms, less half of an error of 0.2, is 633 ms.
+    let confirms = |seconds| {
+        let mut search = suspected(true);
+        search.compare_with_earlier(Reading::of(rough(seconds, 0.2), 125.0));
+        search.is_confirmed
+    };
+    assert_eq!([0.63, 0.64].map(confirms), [true, false]);
 }
 
 #[test]
 fn the_limit_falls_while_latency_does_and_the_last_queue_tells_the_capacity() {
     let mut search = suspected(true);
-    // 125 calls at 1.9 s, and then 63 at 1.25 s, which is 50 a second.
-    assert_eq!(search.limits([1.9, 1.25, 0.5]), [63, 25, 42]);
+    // 63 calls at 1.25 s are 50 a second, which keep 25 busy. The target for those is 1.55.
+    assert_eq!(search.limits([1.9, 1.25, 0.5]), [63, 25, 39]);
     assert_eq!(search.unloaded_millis(), 500);
 }
 
 #[test]
 fn latency_that_stays_level_through_a_cut_is_the_work_and_a_surge_needs_a_deeper_cut() {
     let mut search = suspected(false);
-    assert_eq!(search.limits([1.0, 1.0]), [63, 278]);
+    // 200 answers a second now keep 200 calls busy, and the target for those is 1.356.
+    assert_eq!(search.limits([1.0, 1.0]), [63, 271]);
     assert_eq!(search.unloaded_millis(), 1_000);
     let mut search = suspected(true);
     assert_eq!(search.limits([2.0, 2.0, 2.0]), [63, 31, 400]);
-    assert!(search.unloaded_millis() == 2_000 && !search.has_fallen());
+    assert!(search.unloaded_millis() == 2_000 && !search.has_followed());
 }
 
 #[test]
 fn far_fewer_answers_to_no_more_calls_are_slow_work_unless_they_timed_out() {
     let mut search = suspected(false);
-    assert_eq!((search.limits([1.1]), search.unloaded_millis()), ([305], 1_100));
+    // 114 answers a second are under 0.6 of the 200 before, which would keep 220 calls busy.
+    assert_eq!((search.limits([1.1]), search.unloaded_millis()), ([297], 1_100));
     let mut search = suspected(false);
-    let limits = [(); 9].map(|()| search.record_cohort(Ending::TimedOut(Duration::from_secs(2))));
-    assert_eq!(limits[..7], [63, 31, 16, 8, 4, 2, 1]);
+    let limits = [(); 7].map(|()| search.record_cohort(Ending::TimedOut(Duration::from_secs(2))));
+    assert_eq!(limits, [63, 31, 16, 8, 4, 2, 1]);
 }
 
 #[test]
-fn the_limit_leaps_until_a_queue_shows_and_then_steers_for_a_short_one() {
+fn a_caller_who_leaves_after_twice_the_unloaded_latency_counts_as_a_timeout() {
+    let is_read = |millis| {
+        let mut search = with_unloaded(0.25);
+        for _ in 0..999 {
+            let member = search.admit(100, at(0));
+            search.record(member, Ending::Left(Duration::from_millis(millis)));
+        }
+        search.review(&BOUNDS, at(0));
+        search.last.is_cut_off
+    };
+    assert_eq!([500, 501].map(is_read), [false, true]);
+}
+
+#[test]
+fn the_limit_leaps_until_a_queue_shows() {
     assert_eq!(steady((false, false)).limits([0.5, 0.5]), [200, 400]);
-    // At a limit of 100 it steers for 1.45 times the unloaded latency.
-    assert_eq!(steady((true, false)).limits([0.6]), [145]);
+    // After a fall it aims a fifth above the target, and rises by at least half.
+    assert_eq!([0.5, 0.6].map(|seconds| steady((true, false)).limits([seconds])[0]), [168, 150]);
+}
+
+#[test]
+fn with_a_queue_the_limit_takes_half_of_the_step_to_the_target_and_halves_at_most() {
     let limit = |seconds| steady((true, true)).limits([seconds])[0];
-    assert_eq!([0.5, 0.725, 1.45, 9.0].map(limit), [120, 100, 71, 50]);
+    assert_eq!([0.5, 0.7, 1.4, 9.0].map(limit), [118, 100, 71, 50]);
 }
 
 #[test]
 fn a_rise_in_latency_is_a_queue_only_once_a_fall_has_confirmed_it() {
     let mut search = steady((false, false));
-    assert_eq!(search.limits([0.5, 1.0]), [200, 85]);
+    // Twice the latency at 200 says that 100 are busy, and the cut goes a tenth below that.
+    assert_eq!(search.limits([0.5, 1.0]), [200, 90]);
     assert!(search.capacity() == 200.0 && !search.has_found_a_queue());
-    assert_eq!(search.limits([0.5]), [145]);
+    assert_eq!(search.limits([0.5]), [140]);
     assert!(search.has_found_a_queue());
 
     let mut search = steady((false, false));
-    assert_eq!(search.limits([0.5, 1.0, 1.0]), [200, 85, 200]);
+    assert_eq!(search.limits([0.5, 1.0, 1.0]), [200, 90, 200]);
     assert!(!search.has_risen && search.unloaded_millis() == 1_000);
 }
 
 #[test]
-fn work_that_gets_slower_under_a_limit_gets_that_limit_back() {
+fn work_that_gets_slower_under_a_limit_gets_that_limit_back_and_the_queue_is_to_be_shown_anew() {
     let mut search = steady((true, true));
     assert_eq!(search.limits([9.0; 3]), [50, 25, 85]);
-    assert_eq!(search.unloaded_millis(), 9_000);
+    assert!(search.unloaded_millis() == 9_000 && !search.has_found_a_queue());
 }
 
 #[test]
 fn a_probe_lowers_the_unloaded_latency_at_once_and_raises_it_only_with_a_second() {
+    // A probe fills 0.9/1.4 of the limit. Work that takes half as long begins a descent at half
+    // of that.
     let mut search = steady((true, true));
-    assert_eq!((search.probe(0.25), search.unloaded_millis()), ([59, 29], 250));
+    assert_eq!((search.probe(0.25), search.unloaded_millis()), ([64, 32], 250));
     for (first, second) in [(0.8, 1.0), (1.0, 0.8)] {
         let mut search = steady((true, true));
-        assert_eq!((search.probe(first), search.unloaded_millis()), ([59, 100], 500));
-        assert_eq!((search.probe(second), search.unloaded_millis()), ([59, 100], 800));
+        assert_eq!((search.probe(first), search.unloaded_millis()), ([64, 100], 500));
+        assert_eq!((search.probe(second), search.unloaded_millis()), ([64, 100], 800));
     }
 }

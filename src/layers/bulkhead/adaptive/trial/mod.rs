@@ -3,8 +3,6 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use super::growth::STALL;
 use super::search::Search;
 use super::{Bounds, Ending, Load};
@@ -13,8 +11,6 @@ use crate::util::time::Moment;
 /// A backlog is hopeless if working it off would take this share of the timeout. Half is promised,
 /// and the rest allows for the throughput that the search costs.
 const HOPELESS: f64 = 2.0 / 3.0;
-/// Refusing ends when no more than this share of a window's calls was refused.
-const FEW: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TrialResult {
@@ -128,39 +124,5 @@ impl Trial {
         let backlog = f64::from(load.held) + f64::from(self.lost);
         (backlog > hopeless && ((is_over && is_failing) || search.has_found_a_queue()))
             .then_some(TrialResult::Overloaded)
-    }
-}
-
-/// The share of calls that the limit refuses.
-pub struct Refusals {
-    began: Moment,
-    ended: u32,
-    refused: u32,
-}
-
-impl Refusals {
-    pub fn new(now: Moment) -> Self {
-        Self { began: now, ended: 0, refused: 0 }
-    }
-
-    pub fn lost(&mut self) {
-        self.refused = self.refused.saturating_add(1);
-    }
-
-    pub fn ended(&mut self) {
-        self.ended = self.ended.saturating_add(1);
-    }
-
-    /// Returns whether a window has just ended in which few calls were refused.
-    pub fn are_few(&mut self, search: &Search, bounds: &Bounds, now: Moment) -> bool {
-        let (calls, span) = (self.ended.saturating_add(self.refused), now.since(self.began));
-        // Calls of equal length end in waves, and none is refused while a wave lasts.
-        let is_short =
-            span < Duration::from_secs(1) || span.as_secs_f64() < 4.0 * search.unloaded().mean;
-        if (f64::from(calls) * FEW < 1.0 || is_short) && span < bounds.timeout / 2 {
-            return false;
-        }
-        let refused = std::mem::replace(self, Self::new(now)).refused;
-        f64::from(refused) <= FEW * f64::from(calls)
     }
 }

@@ -1,150 +1,136 @@
-use super::super::search::tests::{BOUNDS, at, concluded};
+//! Each trial begins at time 0 with 100 calls at work. The timeout is 30 s.
+
+use std::time::Duration;
+
+use super::super::search::tests::{BOUNDS, TIGHT, at, stalled, steady, with_capacity};
 use super::*;
-
-/// A trial that has begun with 100 calls, as it stands after some time.
-#[derive(Clone, Copy)]
-struct Case {
-    millis: u64,
-    answered: u32,
-    lost: u32,
-    timed_out: u32,
-    load: Load,
-    /// Whether latency has fallen with the limit, and has risen with it.
-    followed: (bool, bool),
-    capacity: f64,
-    is_surge: bool,
-}
-
-const FIRST: Load = Load { working: 100, held: 0 };
-
-/// 100 answers a second, and a surplus that would take just over 5 s to work off.
-const FLOODED: Case = Case {
-    millis: 2_000,
-    answered: 200,
-    lost: 0,
-    timed_out: 0,
-    load: Load { working: 100, held: 501 },
-    followed: (true, true),
-    capacity: 100.0,
-    is_surge: true,
-};
-
-/// At the trial's end, with 100 answers a second and a surplus of just 8% of them.
-const ENDED: Case = Case {
-    millis: 15_000,
-    answered: 1_500,
-    load: Load { working: 100, held: 120 },
-    followed: (true, false),
-    ..FLOODED
-};
-
-impl Case {
-    fn held(self, held: u32) -> Self {
-        Self { load: Load { held, ..self.load }, ..self }
-    }
-
-    fn result(self) -> Option<TrialResult> {
-        let mut trial = Trial::new(&BOUNDS, FIRST, at(0));
-        (0..self.answered).for_each(|_| trial.record(Ending::Other));
-        (0..self.timed_out).for_each(|_| trial.record(Ending::TimedOut(Duration::ZERO)));
-        (0..self.lost).for_each(|_| trial.lost());
-        let search = concluded(self.followed, self.capacity, self.is_surge, false);
-        trial.review(&search, &BOUNDS, self.load, at(self.millis))
-    }
-}
 
 const OVERLOADED: Option<TrialResult> = Some(TrialResult::Overloaded);
 const CLEAR: Option<TrialResult> = Some(TrialResult::Clear);
 
-#[test]
-fn refusing_begins_early_only_for_a_proven_queue_and_a_hopeless_surplus() {
-    assert_eq!([FLOODED, FLOODED.held(500)].map(Case::result), [OVERLOADED, None]);
-    for followed in [(true, false), (false, true)] {
-        assert_eq!(Case { followed, ..FLOODED }.result(), None);
+const TIMED_OUT: Ending = Ending::TimedOut(Duration::ZERO);
+const LEFT: Ending = Ending::Left(Duration::ZERO);
+
+fn held(held: u32) -> Load {
+    Load { working: 100, held }
+}
+
+/// Returns a trial in which so many calls have ended in each way.
+fn after(endings: &[(u32, Ending)]) -> Trial {
+    let (mut trial, search) = (Trial::new(&BOUNDS, held(0), at(0)), steady((false, false)));
+    for (count, ending) in endings {
+        (0..*count).for_each(|_| trial.record(*ending, &search, held(0), at(0)));
     }
-    let partly_gone = |held| Case { lost: 200, timed_out: 100, ..FLOODED }.held(held).result();
-    assert_eq!([201, 200].map(partly_gone), [OVERLOADED, None]);
+    trial
 }
 
 #[test]
-fn nothing_is_refused_unless_calls_are_held_and_more_come_than_it_can_serve() {
-    let results = [350.0, 350.5].map(|capacity| Case { capacity, ..FLOODED }.result());
-    assert_eq!(results, [OVERLOADED, None]);
-    assert_eq!(Case { lost: 900, ..FLOODED }.held(0).result(), None);
+fn a_backlog_is_hopeless_if_it_would_take_two_thirds_of_the_timeout() {
+    // 100 answers a second work off 2,000 calls in 20 s.
+    for answer in [Ending::Served(Duration::ZERO), Ending::Hit(Duration::ZERO), Ending::Other] {
+        let search = steady((true, true));
+        let result =
+            |count| after(&[(300, answer)]).review(&search, &BOUNDS, held(count), at(3_000));
+        assert_eq!([2_000, 2_001].map(result), [None, OVERLOADED]);
+    }
 }
 
 #[test]
-fn at_its_end_a_growing_surplus_needs_latency_that_fell_or_timeouts() {
-    let results = [ENDED, ENDED.held(119), Case { millis: 14_999, ..ENDED }].map(Case::result);
-    assert_eq!(results, [OVERLOADED, CLEAR, None]);
-    let unproven = |timed_out| Case { timed_out, followed: (false, false), ..ENDED }.result();
-    assert_eq!([78, 77].map(unproven), [OVERLOADED, CLEAR]);
-}
-
-#[test]
-fn it_ends_before_the_bulkhead_is_full_unless_more_calls_come_than_usual() {
+fn the_measured_capacity_counts_if_the_search_has_kept_answers_below_it() {
+    let search = with_capacity(150.0);
     let result =
-        |is_surge, held| Case { is_surge, followed: (false, false), ..FLOODED }.held(held).result();
-    assert_eq!([result(false, 7_900), result(false, 7_899)], [CLEAR, None]);
-    assert_eq!(result(true, 7_900), None);
-}
-
-/// The finding at `millis`, for a surplus that was 300 at `peaked`, after 50 answers.
-fn after_peak(
-    search: &Search,
-    (peaked, millis): (u64, u64),
-    answers: u32,
-    load: Load,
-) -> Option<TrialResult> {
-    let mut trial = Trial::new(&BOUNDS, FIRST, at(0));
-    (0..50).for_each(|_| trial.record(Ending::Other));
-    trial.review(search, &BOUNDS, Load { held: 300, ..FIRST }, at(peaked));
-    (0..answers).for_each(|_| trial.record(Ending::Other));
-    trial.review(search, &BOUNDS, load, at(millis))
+        |count| after(&[(300, Ending::Other)]).review(&search, &BOUNDS, held(count), at(3_000));
+    assert_eq!([3_000, 3_001].map(result), [None, OVERLOADED]);
 }
 
 #[test]
-fn a_surplus_that_has_levelled_is_cleared_once_its_calls_have_turned_over() {
-    let [plain, confirmed] = [false, true].map(|it| concluded((false, false), 0.0, true, it));
-    // 20 more than at the peak is within what a batch of 420 wavers by.
-    let wavering = Load { held: 320, ..FIRST };
-    for (search, peaked, cleared) in
-        [(&plain, 1_000, 3_000), (&plain, 3_000, 6_000), (&confirmed, 1_000, 6_000)]
-    {
-        let result = |millis, answers, load| after_peak(search, (peaked, millis), answers, load);
-        assert_eq!(result(cleared, 420, wavering), CLEAR);
-        assert_eq!([result(cleared - 1, 420, wavering), result(cleared, 419, wavering)], [None; 2]);
-        assert_eq!(result(cleared, 999, Load { held: 321, ..FIRST }), None);
+fn calls_that_gave_up_belong_to_the_backlog_until_none_is_held() {
+    let search = with_capacity(100.0);
+    let mut trial = after(&[(500, LEFT)]);
+    let mut result = |count| trial.review(&search, &BOUNDS, held(count), at(1_000));
+    assert_eq!([1_500, 1_501, 0, 1_501].map(&mut result), [None, OVERLOADED, None, None]);
+}
+
+#[test]
+fn latency_that_has_followed_the_limit_only_one_way_keeps_the_trial_open_and_refuses_nothing() {
+    for followed in [(true, false), (false, true)] {
+        let mut trial = after(&[]);
+        let mut result = |millis| trial.review(&steady(followed), &BOUNDS, held(9_000), at(millis));
+        assert_eq!([1_000, 15_000, 60_000].map(&mut result), [None; 3]);
     }
 }
 
 #[test]
-fn a_limit_that_is_hardly_in_use_is_cleared_sooner() {
-    let search = concluded((false, false), 0.0, true, false);
-    let result = |answers, working, held| {
-        after_peak(&search, (1_000, 3_000), answers, Load { working, held })
-    };
-    assert_eq!(result(30, 74, 0), CLEAR);
-    assert_eq!([result(29, 74, 0), result(30, 75, 0), result(30, 74, 1)], [None; 3]);
+fn with_no_sign_of_a_queue_it_ends_after_half_of_the_time_or_a_sixth_if_there_is_none_to_spare() {
+    for (bounds, ends) in [(BOUNDS, 15_000), (TIGHT, 5_000)] {
+        let mut trial = Trial::new(&bounds, held(0), at(0));
+        let result =
+            |millis| trial.review(&steady((false, false)), &bounds, held(9_000), at(millis));
+        assert_eq!([ends - 1, ends].map(result), [None, CLEAR]);
+    }
 }
 
 #[test]
-fn a_surplus_that_is_a_fifth_below_its_peak_is_not_growing() {
-    let search = concluded((true, false), 0.0, true, false);
-    let result = |held| after_peak(&search, (14_000, 15_000), 0, Load { held, ..FIRST });
-    assert_eq!([240, 239].map(result), [OVERLOADED, CLEAR]);
+fn timeouts_of_more_than_two_and_one_in_twenty_prove_an_overload_at_the_trials_end() {
+    let result = |(timeouts, millis)| {
+        let mut trial = after(&[(100, Ending::Other), (timeouts, TIMED_OUT)]);
+        trial.review(&steady((false, false)), &BOUNDS, held(9_000), at(millis))
+    };
+    assert_eq!([(7, 15_000), (8, 15_000), (8, 14_999)].map(result), [CLEAR, OVERLOADED, None]);
 }
 
 #[test]
-fn refusing_ends_after_a_whole_window_in_which_a_tenth_at_most_was_refused() {
-    // The unloaded latency is 500 ms, so a window lasts for 2 s.
-    let search = concluded((true, true), 0.0, true, true);
-    let are_few = |(ended, refused, millis)| {
-        let mut refusals = Refusals::new(at(0));
-        (0..ended).for_each(|_| refusals.ended());
-        (0..refused).for_each(|_| refusals.lost());
-        refusals.are_few(&search, &BOUNDS, at(millis))
+fn a_trial_that_had_a_sign_at_its_end_has_no_end_any_more() {
+    let mut trial = after(&[]);
+    trial.review(&steady((false, true)), &BOUNDS, held(1), at(15_000));
+    assert_eq!(trial.until, None);
+    assert_eq!(trial.review(&steady((false, false)), &BOUNDS, held(1), at(16_000)), None);
+}
+
+#[test]
+fn it_ends_once_none_is_held_and_there_has_been_no_backlog_for_a_sixth_of_the_timeout() {
+    // Up to half of the limit of 100 is held by chance.
+    for (count, calm) in [(50, 5_000), (51, 6_000)] {
+        let (mut trial, search) = (after(&[(900, Ending::Other)]), steady((true, true)));
+        trial.review(&search, &BOUNDS, held(count), at(1_000));
+        let result = |(count, millis)| trial.review(&search, &BOUNDS, held(count), at(millis));
+        assert_eq!([(0, calm - 1), (1, calm), (0, calm)].map(result), [None, None, CLEAR]);
+    }
+}
+
+#[test]
+fn the_newest_go_first_once_more_than_a_quarter_of_the_first_calls_have_given_up() {
+    let before = |lost| after(&[(lost, LEFT)]).in_order_before(&BOUNDS, at(20_000));
+    // Those who have waited for half of the timeout still go in order.
+    assert_eq!([25, 26].map(before), [Moment::NEVER, at(5_000)]);
+}
+
+#[test]
+fn in_a_stall_a_scout_goes_at_once_and_then_every_sixteen_usual_latencies() {
+    let mut trial = after(&[]);
+    let wants = |millis| trial.wants_scout(&stalled(), at(millis));
+    assert_eq!([0, 0, 7_999, 8_000].map(wants), [true, false, false, true]);
+}
+
+#[test]
+fn no_scout_goes_unless_the_dependency_is_silent() {
+    assert!(!after(&[]).wants_scout(&steady((false, false)), at(0)));
+    for ending in [Ending::Other, TIMED_OUT] {
+        assert!(!after(&[(1, ending)]).wants_scout(&stalled(), at(0)));
+    }
+}
+
+#[test]
+fn there_is_no_stall_if_the_first_answer_overtakes_half_of_the_calls_before_it() {
+    let result = |mut trial: Trial, search: Search, took, working| {
+        let (took, load) = (Duration::from_millis(took), Load { working, held: 1 });
+        trial.record(Ending::Served(took), &search, load, at(1_000));
+        trial.review(&search, &BOUNDS, load, at(1_000))
     };
-    assert_eq!([(45, 5, 2_000), (1, 0, 15_000)].map(are_few), [true; 2]);
-    assert_eq!([(44, 6, 2_000), (49, 0, 14_999), (45, 5, 1_999)].map(are_few), [false; 3]);
+    assert_eq!(result(after(&[]), stalled(), 1_000, 50), CLEAR);
+    // A call that began before the trial is no scout.
+    assert_eq!(result(after(&[]), stalled(), 1_001, 50), None);
+    assert_eq!(result(after(&[]), stalled(), 1_000, 49), None);
+    assert_eq!(result(after(&[(1, Ending::Other)]), stalled(), 1_000, 50), None);
+    assert_eq!(result(after(&[]), steady((false, false)), 1_000, 50), None);
 }
