@@ -68,9 +68,11 @@ impl Backlog {
         }
     }
 
-    /// Learns anew if what was learned as quick now passes for a hit, since slower calls have come.
+    /// Learns anew what is quick if answers that were quick may now pass for hits, as they do once
+    /// much slower calls have come. Hits are not counted, so they would seem to have dried up.
     pub fn record_hit(&mut self, took: Duration) {
-        if matches!(self.quick, Quick::Counting { within, .. } if within.as_secs_f64() <= QUICKER * took.as_secs_f64())
+        if let Quick::Counting { within, .. } = self.quick
+            && within.as_secs_f64() <= QUICKER * took.as_secs_f64()
         {
             self.quick = Quick::default();
         }
@@ -111,7 +113,10 @@ impl Quick {
 
 #[cfg(test)]
 pub mod tests {
+    use super::super::search::tests::at;
     use super::*;
+
+    const QUICK: Duration = Duration::from_millis(400);
 
     /// Returns a backlog that has shown a queue, in which answers of up to 120 ms are quick.
     pub fn queue() -> Backlog {
@@ -144,8 +149,7 @@ pub mod tests {
 
     /// After how many answers, one each 10 ms, it is a queue. `is_quick` is asked from the 17th on.
     fn becomes_a_queue(is_quick: impl Fn(u64) -> bool) -> Option<u64> {
-        let (mut backlog, at) =
-            (Backlog::default(), |millis| Moment::default() + Duration::from_millis(millis));
+        let mut backlog = Backlog::default();
         backlog.notice(at(1_000));
         // It began before the backlog was noticed.
         backlog.record(Duration::from_secs(9), at(1_500));
@@ -162,5 +166,36 @@ pub mod tests {
         assert_eq!(becomes_a_queue(|_| false), Some(32));
         assert_eq!(becomes_a_queue(|number| number % 5 == 0), None);
         assert!(becomes_a_queue(|number| number % 7 == 0).is_some());
+    }
+
+    /// Returns a backlog whose first 16 answers took 400 ms and came within 10 ms, up to 1 s.
+    fn after_a_burst() -> Backlog {
+        let mut backlog = Backlog::default();
+        backlog.notice(at(0));
+        (0..15).for_each(|_| backlog.record(QUICK, at(990)));
+        backlog.record(QUICK, at(1_000));
+        backlog
+    }
+
+    #[test]
+    fn a_burst_of_first_answers_is_taken_to_have_lasted_a_quarter_of_their_latency() {
+        // Half of 16 in 100 ms, of which 0.35 are due: three are missed after 107.1 ms.
+        let is_a_queue = |millis| {
+            let mut backlog = after_a_burst();
+            backlog.record(2 * QUICK, at(millis));
+            backlog.is_a_queue()
+        };
+        assert_eq!([1_107, 1_108].map(is_a_queue), [false, true]);
+    }
+
+    #[test]
+    fn four_quick_answers_at_once_make_up_for_any_shortfall() {
+        let mut backlog = after_a_burst();
+        backlog.record(2 * QUICK, at(60_000));
+        let is_a_queue = |()| {
+            backlog.record(QUICK, at(60_000));
+            backlog.is_a_queue()
+        };
+        assert_eq!([(); 4].map(is_a_queue), [true, true, true, false]);
     }
 }

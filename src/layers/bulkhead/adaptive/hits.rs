@@ -15,13 +15,13 @@ pub struct Hits {
 }
 
 impl Hits {
-    /// Records an answer, and returns whether it is a hit. Under a limit the typical work may only get
-    /// quicker, or the answers that are measured would change along with the limit.
+    /// Records an answer, and returns whether it is a hit. Under a limit the typical work may only
+    /// get quicker. Otherwise a queue would change which answers are measured.
     pub fn record(&mut self, took: Duration, is_limited: bool) -> bool {
         let took = took.as_secs_f64();
         if self.work == 0.0 {
             self.work = took;
-        } else if took > 0.0 && !(is_limited && took > self.work) {
+        } else if !is_limited || took < self.work {
             // The mean reaches back for about as much time as 32 typical answers take.
             self.work *= (took / self.work).powf(took / (took + 32.0 * self.work));
         }
@@ -63,5 +63,10 @@ mod tests {
             hits.work
         };
         assert!(work(2_000) == 1.0 && work(500) < 1.0);
+    }
+
+    #[test]
+    fn no_answer_is_a_hit_while_none_has_taken_any_time() {
+        assert!(!Hits::default().record(Duration::ZERO, false));
     }
 }

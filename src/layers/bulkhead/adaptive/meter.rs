@@ -150,7 +150,7 @@ pub struct Reading {
     pub latency: Latency,
     /// How many calls ran at once.
     pub working: f64,
-    /// Whether most of it timed out, so that the true latency is unknown.
+    /// Whether most of its calls timed out, so that the true latency is unknown.
     pub is_cut_off: bool,
     /// Whether none of it was answered.
     pub is_silent: bool,
@@ -167,7 +167,7 @@ impl Reading {
     }
 }
 
-/// Gathers the latencies of one cohort.
+/// Gathers the latencies of one cohort. The calls that belong to it are its members.
 pub struct Measurement {
     cohort: Cohort,
     size: u32,
@@ -231,6 +231,7 @@ impl Measurement {
     /// Returns the result once the cohort is closed and most of it has ended. In thin traffic it
     /// closes `max_intake` after its first member began.
     pub fn read(&mut self, max_intake: Duration, now: Moment) -> Option<Reading> {
+        // A member that has ended without a latency, as a failure does, is of no use.
         let ((first, last), useful) = (self.began?, self.meter.count + self.running);
         self.is_closed = match self.closes {
             Some(closes) => useful >= FEWEST && closes <= now,
@@ -312,6 +313,7 @@ mod tests {
         assert!(above(1.51).surely_exceeds(low, 2.0) && !above(1.49).surely_exceeds(low, 2.0));
         assert!(!above(2.0).exceeds(low, 8.0) && above(0.99).is_like(low, 2.0));
         assert!(!above(1.01).is_like(low, 2.0) && !low.is_like(above(1.01), 2.0));
+        assert!(!of(1.0, 0.0).exceeds(of(1.0, 0.0), 1.0));
     }
 
     #[test]
@@ -336,7 +338,8 @@ mod tests {
         measurement
     }
 
-    const TOOK: Duration = Duration::from_millis(50);
+    /// An eighth of a second, which adds up without rounding.
+    const TOOK: Duration = Duration::from_millis(125);
     const MAX_INTAKE: Duration = Duration::from_secs(1);
 
     /// The first millisecond at which it can be read.
@@ -356,8 +359,7 @@ mod tests {
         );
         assert_eq!([when(20, 20, Some(at(700))), when(4, 4, Some(at(700)))], [Some(700), None]);
         // A tenth is waited for as long as the others took, and more for four times that.
-        let [few, half, most] = [18, 10, 9].map(|ended| when(20, ended, None));
-        assert!(matches!((few, half, most), (Some(150 | 151), Some(300 | 301), None)));
+        assert_eq!([18, 10, 9].map(|ended| when(20, ended, None)), [Some(225), Some(600), None]);
     }
 
     #[test]
@@ -371,10 +373,17 @@ mod tests {
     fn a_reading_counts_stragglers_as_slow_and_knows_when_timeouts_cut_it_off() {
         let read = |ended: &[_]| first_reading(measurement(20, ended, None)).unwrap().1;
         let reading = read(&[(10, Ending::Served(TOOK))]);
-        assert!((0.225..0.227).contains(&reading.latency.mean) && reading.working == 11.0);
+        // The other ten have run for 500 ms, and count for twice that.
+        assert_near([reading.latency.mean, reading.working], [(0.125 + 1.0) / 2.0, 11.0]);
         let is_cut_off = |count| {
             read(&[(count, Ending::TimedOut(TOOK)), (20 - count, Ending::Served(TOOK))]).is_cut_off
         };
         assert!(is_cut_off(11) && !is_cut_off(10));
+    }
+
+    #[test]
+    fn searches_that_begin_between_microseconds_and_half_an_hour_apart_have_different_cohorts() {
+        let first = |nanos| Cohort::first(at(0) + Duration::from_nanos(nanos));
+        assert!((11..=41).all(|power| first(1 << power) != first(0)));
     }
 }

@@ -10,23 +10,30 @@
 //!    go. If it does, the limit stays until the backlog is gone.
 //! 3. **Limiting.** The backlog has become too long to be served in time. Newcomers now go first,
 //!    and are refused unless a place comes free soon. The search keeps the dependency busy with a
-//!    short queue. When few are refused any more, the limit goes on trial again.
+//!    short queue. When [`Refusals`] finds that few are refused, the limit goes on trial again.
+//!
+//! The *usual* latency is that from before the calls piled up, and the *unloaded* latency is what
+//! the work takes now without a queue. A *surge* is far more calls a second than usual, and a
+//! *stall* is a long time with no answer. The search judges each limit by a [`Cohort`] of calls that
+//! began under it.
 //!
 //! # A worked trace
 //!
 //! This is the first test in `tests.rs`. The dependency has 50 workers and a call takes about 50 ms,
 //! so it can serve 1,000 calls a second. It gets 400 a second, then 2,000 from time 0, and 400 again
-//! from 25 s. The policy's timeout is 30 s. Latencies are geometric means.
+//! from 60 s. The policy's timeout is 30 s, and an attempt's is 10 s. Latencies are geometric means.
+//! Probes go by the wall clock, so the later figures differ a little from run to run.
 //!
 //! | Time | What is measured | What follows | Limit |
 //! |---|---|---|---|
 //! | 0.16 s | 202 calls are open, and answers take 85 ms in place of 49 ms | [`Growth`] signals an overload, and the trial begins. By Little's law, 822 answers a second at the usual latency keep 42 calls busy. The limit starts at 1.25 times that | 52 |
-//! | 0.40 s | The first cohort took 48 ms | Latency has fallen with the limit and is back to usual, so the descent ends | 69 |
-//! | 0.53 s | The next cohort took 70 ms | Latency has risen with the limit too, which proves a queue. The search now steers for 1.25 + 2/√69 = 1.49 times the unloaded latency, or 72 ms | 70 |
-//! | 3 s | A probe is due, as it is every 4 s | For half a second the limit is 0.85/1.49 of what it was. Calls take 48 ms, so the unloaded latency stands | 40, then 71 |
-//! | 5 s | About 5,000 calls are held back | Working them off would take a sixth of the timeout, so the trial finds an overload. Those calls are refused, and from now on about 1,000 a second | about 70 |
-//! | 26 s | Under a tenth of the last second's calls were refused | The limit goes on trial again | about 70 |
-//! | 31 s | 22 calls are open, and the surplus has not grown for 5 s | The trial ends, and [`Growth`] watches again | none |
+//! | 0.40 s | The first cohort took 48 ms | Latency has fallen with the limit and is back to usual, so the search stops lowering it | 69 |
+//! | 0.53 s | The next cohort took 70 ms | Latency has risen with the limit too, which proves a queue. The search now steers for 1.25 + 1.5/√69 = 1.43 times the unloaded latency, or 70 ms | about 68 |
+//! | every 4 s | A probe is due | For half a second the limit is 0.9/1.43 of what it was. Calls take 48 ms, so the unloaded latency stands | 43, then 68 |
+//! | 19 s | About 19,000 calls are held back, and none has been refused | Working them off would take two thirds of the timeout, so limiting begins. Newcomers go first, and about 1,000 a second are refused after a wait of 100 ms | about 68 |
+//! | 39 to 49 s | The calls that were held back at 19 s reach their deadlines | They give up, since newcomers have taken every place | about 68 |
+//! | 61 s | No more than 3% of the last second's calls were refused | The limit goes on trial again | about 68 |
+//! | 66 s | About 20 calls are open, and there has been no backlog for a sixth of the timeout | The trial ends, and [`Growth`] watches again | none |
 
 mod backlog;
 mod growth;
@@ -50,9 +57,11 @@ use trial::{Trial, TrialResult};
 
 use crate::util::time::Moment;
 
-/// The range that the options allow the limit, and the timeout to which all its waits are scaled.
+/// What the policy and its callers allow: the times to which all waits are scaled, and the range of
+/// the limit.
 #[derive(Clone, Copy, Default)]
 pub struct Bounds {
+    /// The policy's timeout for a whole call.
     pub timeout: Duration,
     /// The time that calls really have, which their callers may have made shorter.
     pub allowed: Duration,
@@ -63,12 +72,12 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// Whether a call that is held for half of its time still has all that it may need.
+    /// Returns whether a call that is held for half of its time can still make a whole attempt.
     fn has_time_to_spare(&self) -> bool {
         self.attempt <= self.allowed / 2
     }
 
-    /// How long calls may be held back on suspicion alone.
+    /// Returns how long calls may be held back on suspicion alone.
     fn longest_trial(&self) -> Duration {
         self.allowed / if self.has_time_to_spare() { 2 } else { 6 }
     }
@@ -79,7 +88,7 @@ impl Bounds {
     }
 }
 
-/// The calls that wait for the dependency, and those that wait for a slot.
+/// The calls that have a slot and wait for the dependency, and those that are held back for a slot.
 #[derive(Clone, Copy)]
 pub struct Load {
     pub working: u32,
@@ -100,7 +109,8 @@ pub enum Ending {
     TimedOut(Duration),
     /// It ended in a way that says nothing of how long the work takes.
     Other,
-    /// It succeeded so much sooner than most that it took no worker, as a cache's hit does not.
+    /// It succeeded so much sooner than most that it cannot have queued, like a cache's hit.
+    /// [`Adaptive::end`] makes this of a `Served`.
     Hit(Duration),
     /// Its caller left after this long.
     Left(Duration),
@@ -150,14 +160,14 @@ impl Adaptive {
         Decision { cap: Some(search.limit()), max_wait, review_at, check_at: Moment::default() }
     }
 
-    /// How long a call takes without a queue, if there is a limit.
+    /// Returns how long a call takes without a queue, or zero if there is no limit.
     pub fn latency(&self) -> Duration {
         let seconds = self.limit.as_ref().map_or(0.0, |limit| limit.search.unloaded().mean);
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 
-    /// Held calls that came before this moment go first, the oldest first. Of the others the
-    /// newest does.
+    /// Returns the moment that orders the held calls. Those that came before it go first, oldest
+    /// first. The others follow, newest first.
     pub fn in_order_before(&self, now: Moment) -> Moment {
         match self.limit.as_ref().map(|limit| &limit.phase) {
             Some(Phase::OnTrial(trial)) => trial.in_order_before(&self.bounds, now),
@@ -169,7 +179,8 @@ impl Adaptive {
     /// Records that a call has arrived. Returns whether it is to pass the cap, to find out if the
     /// dependency has really stalled.
     pub fn arrive(&mut self, bounds: Bounds, load: Load, now: Moment) -> bool {
-        // One caller in a hurry does not cut the trials short for all.
+        // The allowed time falls by an eighth at most, so that one caller in a hurry does not cut
+        // the trials short for all.
         self.bounds = Bounds {
             allowed: bounds.allowed.max(self.bounds.allowed - self.bounds.allowed / 8),
             ..bounds

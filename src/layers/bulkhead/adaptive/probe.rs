@@ -1,4 +1,4 @@
-//! When to measure the unloaded latency anew.
+//! Decides when to probe, which is to lower the limit briefly and measure the unloaded latency anew.
 //!
 //! Clients that probe at different times take each other's queue for the unloaded latency. So
 //! probes begin when the wall clock's seconds reach a multiple of a power of two, and all last

@@ -257,3 +257,24 @@ fn a_scout_passes_the_cap_of_a_stall() {
     let mut limit = Adaptive { limit, ..Adaptive::default() };
     assert_eq!([0, 1].map(|millis| limit.arrive(BOUNDS, IDLE, at(millis))), [true, false]);
 }
+
+#[test]
+fn held_calls_count_towards_the_load() {
+    assert_eq!(Load { working: 3, held: 4 }.total(), 7.0);
+}
+
+#[test]
+fn the_limit_is_steered_by_real_work_and_never_by_hits() {
+    let cap_after = |millis| {
+        let mut limit = limited(Phase::Limiting(Refusals::new(at(0))));
+        let (load, served) =
+            (Load { working: 100, held: 0 }, |it| Ending::Served(Duration::from_millis(it)));
+        limit.end(None, served(1_400), load, at(0));
+        let members: Vec<_> = (0..200).map(|_| limit.admit(load, at(0))).collect();
+        members.into_iter().for_each(|member| limit.end(member, served(millis), load, at(0)));
+        limit.decision().cap.unwrap()
+    };
+    // Twice the latency that it steers for lowers the limit.
+    assert!(cap_after(1_400) < 100);
+    assert_eq!(cap_after(1), 100);
+}

@@ -33,7 +33,7 @@ pub struct OverloadSignal {
     pub usual: Latency,
     /// The usual number of calls, or what would bring as many answers at the usual latency.
     pub busy: f64,
-    /// How many answers came each second.
+    /// How many answers came each second. It is 0 for a stall.
     pub rate: f64,
     /// Whether more calls come than usual. If not, it is the dependency that has changed.
     pub is_surge: bool,
@@ -49,9 +49,9 @@ pub struct Growth {
     pub check_at: Moment,
     backlog: Backlog,
     round: Round,
-    /// Whether the last round was suspect.
+    /// Whether the last round looked like an overload.
     was_suspect: bool,
-    /// When a call was last answered, and how many calls there were then.
+    /// When a call was last answered or none was at work, and how many calls there were then.
     last_end: (Moment, f64),
 }
 
@@ -102,7 +102,8 @@ impl Growth {
         let long = Duration::try_from_secs_f64(self.usual.map_or(0.0, Latency::seconds) * STALL);
         let long = long.unwrap_or(Duration::MAX).max(bounds.timeout / 15);
         self.check_at = (self.last_end.0 + long).max(now + long / 8);
-        // Otherwise any call may be meant to take nearly all of its time, until one has timed out.
+        // With no time to spare, a call may be meant to take nearly all of its timeout. Silence is
+        // then a stall only once a call has timed out, which `record` sees.
         if bounds.has_time_to_spare() { self.stall(long, load, now) } else { None }
     }
 
@@ -117,6 +118,7 @@ impl Growth {
         Some(OverloadSignal { reading, usual, busy: calls_then, rate: 0.0, is_surge: false })
     }
 
+    /// Records that a call has ended, and signals an overload if that shows one.
     #[inline]
     pub fn record(
         &mut self,
@@ -128,6 +130,7 @@ impl Growth {
         let (round, calls) = (&mut self.round, load.total());
         if round.began == Moment::default() {
             round.began = now;
+            // Traffic has just begun, so every call is part of whatever backlog forms.
             self.backlog.notice(Moment::default());
         }
         round.ended = round.ended.saturating_add(u32::from(!matches!(ending, Ending::Hit(_))));
@@ -184,24 +187,27 @@ impl Growth {
                 (Some(latency), Some(gap), Backlog::default());
             return None;
         }
+        // The backlog was there already when the calls of this round began.
         self.backlog
             .notice(now - Duration::try_from_secs_f64(latency.seconds()).unwrap_or(Duration::MAX));
 
         let rate = answers / seconds;
         let arrivals = f64::from(round.ended) + rise;
+        // Two standard deviations are taken off the arrivals, since they vary by chance.
         let is_surge = self
             .usual_gap
             .is_some_and(|gap| (arrivals - 2.0 * arrivals.sqrt()) * gap > SURGE * seconds);
         let is_suspect = rise > answers.sqrt()
             && is_large(self.backlog.height, calls)
             && latency.exceeds(usual, SLOWER)
-            // Long polls surge too, and may have no time to be held back.
-&& ((is_surge && bounds.has_time_to_spare()) || self.backlog.is_a_queue())
-            // A trial has to measure some calls, and would only delay those that are too slow for it.
-&& (latency.seconds() < bounds.longest_trial().as_secs_f64() / 2.0 || round.lost > 0)
-&& calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
+            // Long polls surge too, so a surge is enough only if calls can afford to be held back.
+            && ((is_surge && bounds.has_time_to_spare()) || self.backlog.is_a_queue())
+            // A trial would only delay calls that are too slow to be measured before it ends.
+            && (latency.seconds() < bounds.longest_trial().as_secs_f64() / 2.0 || round.lost > 0)
+            && calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
         let busy = self.usual_calls().max(rate * usual.mean);
         self.was_suspect = is_suspect;
+        // With no time to spare a needless trial can fail calls, so it takes two rounds in a row.
         (is_suspect && (was_suspect || bounds.has_time_to_spare())).then_some(OverloadSignal {
             reading: Reading::of(latency, calls),
             usual,

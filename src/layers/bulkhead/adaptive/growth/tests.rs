@@ -167,13 +167,14 @@ fn calls_that_take_half_of_a_trial_are_suspect_only_if_some_are_lost() {
 
 #[test]
 fn a_backlog_must_still_be_growing_by_more_than_chance() {
-    // For 16 answers, chance explains a rise of 4. The drift takes 0.64 off.
+    // For 25 answers, chance explains a rise of 5. The drift takes 1 off.
     let is_suspect = |calls| {
-        let mut growth = settled();
+        let (mut growth, ending) = (settled(), Ending::Served(Duration::from_millis(151)));
         growth.resume(latency(0.1), working(80), at(0));
-        round(&mut growth, 151, calls, 30).is_some()
+        (0..24).for_each(|_| _ = growth.record(ending, &BOUNDS, working(80), at(0)));
+        growth.record(ending, &BOUNDS, working(calls), at(30)).is_some()
     };
-    assert_eq!([84, 85].map(is_suspect), [false, true]);
+    assert_eq!([86, 87].map(is_suspect), [false, true]);
 }
 
 #[test]
@@ -200,4 +201,17 @@ fn hits_are_no_part_of_a_round() {
     let mut growth = settled();
     growth.record(Ending::Hit(Duration::ZERO), &BOUNDS, working(20), at(1));
     assert_eq!((growth.round.ended, growth.round.meter.count), (0, 0));
+}
+
+#[test]
+fn a_backlog_dates_from_when_the_calls_that_showed_it_began() {
+    let shows_a_queue = |took| {
+        let mut growth = settled();
+        round(&mut growth, 150, 41, 40);
+        // Whether these began within 150 ms of the round's end decides whether they count.
+        (40..56).for_each(|ends| growth.backlog.record(Duration::from_millis(took), at(ends)));
+        growth.backlog.record(Duration::from_secs(1), at(5_000));
+        growth.backlog.is_a_queue()
+    };
+    assert_eq!([149, 170].map(shows_a_queue), [true, false]);
 }

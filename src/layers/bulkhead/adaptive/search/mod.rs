@@ -2,7 +2,7 @@
 //!
 //! Past that number more calls only wait, so latency rises with them. Below it latency is flat.
 //! The search lowers the limit for as long as latency falls, which shows the unloaded latency, and
-//! then steers for a little more than that.
+//! then steers for a little more than that. Such a run of cuts is called a descent.
 
 #[cfg(test)]
 pub mod tests;
@@ -42,9 +42,11 @@ pub struct Search {
     measurement: Measurement,
     last: Reading,
     slowest: Reading,
-    /// The reading with which the last descent ended.
+    /// A reading with no queue, against which a rise is judged. It is the one that ended the last
+    /// descent, or that showed slower work.
     lowest: Reading,
-    /// The variance of one call's latency. It rises at once and falls slowly.
+    /// The variance of the logarithm of one call's latency, which sizes the next cohort. It rises
+    /// at once and falls slowly.
     variance: f64,
     /// The reading since which the limit has only fallen, and latency has stayed level.
     level: Option<Reading>,
@@ -76,7 +78,9 @@ enum Stage {
 
 #[derive(Clone, Copy)]
 struct Descent {
+    /// The limit before the descent, which the limit after it does not exceed.
     from: f64,
+    /// Whether it is the descent with which the search began.
     is_first: bool,
     /// The last reading that had a queue.
     queued: Option<Reading>,
@@ -126,15 +130,17 @@ impl Search {
         self.has_fallen && self.has_risen
     }
 
-    /// Returns whether it has followed the limit either way.
+    /// Returns whether latency has followed the limit at least one way.
     pub fn has_followed(&self) -> bool {
         self.has_fallen || self.has_risen
     }
 
+    /// Returns whether the search began because no answers came at all.
     pub fn is_stall(&self) -> bool {
         self.signal.rate == 0.0
     }
 
+    /// Returns this multiple of the usual latency.
     pub fn usual_times(&self, times: f64) -> Duration {
         Duration::try_from_secs_f64(self.signal.usual.seconds() * times).unwrap_or(Duration::MAX)
     }
@@ -151,6 +157,7 @@ impl Search {
         self.unloaded
     }
 
+    /// Returns the cohort of a call that begins now, if it is to be measured.
     pub fn admit(&mut self, working: u32, now: Moment) -> Option<Cohort> {
         let limit = self.limit();
         let is_representative = f64::from(working) >= IN_USE * f64::from(limit) && working <= limit;
@@ -159,7 +166,8 @@ impl Search {
 
     pub fn record(&mut self, cohort: Option<Cohort>, ending: Ending) {
         let ending = match ending {
-            // Behind a long queue every caller may leave, and nothing else would be measured.
+            // Behind a long queue every caller may leave, and then nothing would be measured. So a
+            // caller who has waited unusually long counts as a timeout.
             Ending::Left(took) if took.as_secs_f64() > FASTEST_RISE * self.unloaded.mean => {
                 Ending::TimedOut(took)
             }
@@ -170,6 +178,7 @@ impl Search {
         }
     }
 
+    /// Moves the limit if a cohort can be read or a probe is due, and then begins the next cohort.
     pub fn review(&mut self, bounds: &Bounds, now: Moment) {
         let mut closes = None;
         if let Some(reading) = self.measurement.read(bounds.timeout / 30, now) {
@@ -199,7 +208,6 @@ impl Search {
             return;
         }
         self.limit = bounds.allow(self.limit);
-
         self.measurement =
             Measurement::new(self.measurement.cohort().next(), self.variance, self.limit, closes);
     }
@@ -232,6 +240,7 @@ impl Search {
             if follows(reading, self.last) || follows(reading, self.lowest) || is_shared_queue {
                 self.has_risen = true;
             } else if !self.has_risen && reading.latency.is_like(self.lowest.latency, FOLLOWS) {
+                // No queue shows yet, so this is one more measurement of the work alone.
                 self.lowest.latency = self.lowest.latency.updated(reading.latency);
                 if !self.is_confirmed {
                     self.unloaded = self.lowest.latency;
@@ -264,13 +273,15 @@ impl Search {
         let queued = if fell && !(is_first && last.working == from) { Some(last) } else { queued };
         // More calls explain a queue, and there is no cause to think that the work has changed.
         let trusts_usual = is_first && self.is_surge();
-        // With no more calls than usual, a dependency that now answers far fewer has no queue.
+        // A dependency with a queue answers as many calls as before the cut. If it answers far fewer,
+        // the limit is starving it.
         let is_starved = is_first && !trusts_usual && reading.rate() < 0.6 * self.signal.rate;
         let is_lowest = self.limit() <= bounds.min;
         if latency.is_like(self.unloaded, FOLLOWS) {
             self.unloaded = self.unloaded.updated(latency);
         } else if self.is_confirmed && !is_first && latency.log > self.unloaded.log {
-            // Only a probe may raise it, since other clients make room then too.
+            // This may be other clients' queue. Only a probe may raise the unloaded latency now,
+            // since the others make room then too.
         } else if let Some(plateau) =
             self.plateau(reading, if trusts_usual { DEEP_CUT } else { CUT })
         {
@@ -305,6 +316,7 @@ impl Search {
         (self.limit, self.stage) = (from, Stage::Steady);
         let earlier = self.slow_probe.take();
         if self.unloaded.exceeds(latency, FOLLOWS) {
+            // The work is quicker than was thought, so even the probe may have had a queue.
             self.begin_descent(
                 from * latency.times(self.unloaded),
                 2.0 * target(from) / PROBE_DEPTH,
@@ -322,7 +334,8 @@ impl Search {
         }
     }
 
-    /// The work itself has become slower, so what passed for a queue has to be shown again.
+    /// Records that the work itself has become slower. That may have passed for a queue, so latency
+    /// has to rise with the limit again.
     fn find_slower_work(&mut self, reading: Reading, unloaded: Latency) {
         (self.unloaded, self.has_risen) = (unloaded, false);
         self.lowest = Reading { latency: unloaded, ..reading };

@@ -85,6 +85,16 @@ impl Search {
     fn unloaded_millis(&self) -> u32 {
         (self.unloaded.seconds() * 1e3).round() as u32
     }
+
+    /// Compares readings of so many seconds and calls with the earlier ones, and moves no limit.
+    fn after(mut self, readings: &[(f64, u32)]) -> Self {
+        for (seconds, working) in readings {
+            let reading = Reading::of(latency(*seconds), f64::from(*working));
+            self.compare_with_earlier(reading);
+            self.last = reading;
+        }
+        self
+    }
 }
 
 #[test]
@@ -217,4 +227,163 @@ fn a_probe_lowers_the_unloaded_latency_at_once_and_raises_it_only_with_a_second(
         assert_eq!((search.probe(first), search.unloaded_millis()), ([64, 100], 500));
         assert_eq!((search.probe(second), search.unloaded_millis()), ([64, 100], 800));
     }
+}
+
+#[test]
+fn in_thin_traffic_a_cohort_closes_after_a_thirtieth_of_the_timeout() {
+    let mut search = steady((false, false));
+    for _ in 0..5 {
+        let member = search.admit(100, at(0));
+        search.record(member, Ending::Served(Duration::from_millis(500)));
+    }
+    let limit = |millis| {
+        search.review(&BOUNDS, at(millis));
+        search.limit()
+    };
+    assert_eq!([999, 1_000].map(limit), [100, 200]);
+}
+
+#[test]
+fn a_probe_begins_when_it_is_due_if_the_search_is_steady_and_has_found_a_queue() {
+    let probes = |mut search: Search, millis| {
+        search.probe = Probe { begins: at(10), ends: at(20) };
+        search.review(&BOUNDS, at(millis));
+        matches!(search.stage, Stage::Probing(_))
+    };
+    assert_eq!([9, 10].map(|millis| probes(steady((true, true)), millis)), [false, true]);
+    assert!(!probes(steady((true, false)), 10));
+    assert!(!probes(Search { has_fallen: true, has_risen: true, ..suspected(true) }, 10));
+}
+
+#[test]
+fn a_probe_that_is_due_outlasts_a_steady_reading_and_is_not_repeated() {
+    let mut search = steady((true, true));
+    search.probe = Probe { begins: at(0), ends: at(0) };
+    search.limits([0.7]);
+    assert_eq!(search.probe.begins, at(0));
+    search.probe(0.5);
+    assert!(search.probe.begins > at(0));
+}
+
+#[test]
+fn after_a_probe_has_found_quicker_work_the_limit_shrinks_in_proportion() {
+    let mut search = steady((true, true));
+    search.probe(0.25);
+    assert_eq!(search.limits([0.25]), [50]);
+}
+
+#[test]
+fn after_two_slow_probes_the_quicker_of_them_is_what_a_queue_is_shown_against() {
+    let mut search = steady((true, true));
+    _ = [0.8, 1.0].map(|seconds| search.probe(seconds));
+    assert!(!search.has_risen && search.after(&[(1.1, 100)]).has_risen);
+}
+
+#[test]
+fn latency_has_risen_with_the_limit_if_both_are_over_a_quarter_higher() {
+    let has_risen = |reading| steady((false, false)).after(&[reading]).has_risen;
+    assert_eq!([(0.63, 126), (0.63, 125), (0.62, 126)].map(has_risen), [true, false, false]);
+}
+
+#[test]
+fn a_rise_counts_from_the_last_reading_or_from_the_end_of_the_descent() {
+    let has_risen = |readings: [_; 2]| steady((false, false)).after(&readings).has_risen;
+    assert!(has_risen([(0.5, 70), (0.7, 100)]));
+    assert!(has_risen([(0.6, 120), (0.7, 140)]));
+}
+
+#[test]
+fn a_fall_counts_from_the_last_reading_or_from_the_slowest() {
+    let has_fallen = |readings: [_; 3]| steady((false, false)).after(&readings).has_fallen;
+    assert!(has_fallen([(2.0, 100), (1.0, 140), (0.7, 100)]));
+    assert!(has_fallen([(1.0, 140), (0.85, 120), (0.7, 100)]));
+    assert!(!has_fallen([(1.0, 100), (0.85, 100), (0.7, 100)]));
+}
+
+#[test]
+fn in_a_confirmed_surge_slow_answers_at_the_same_limit_are_the_queue_of_other_clients() {
+    let has_risen = |(is_confirmed, seconds)| {
+        Search { is_confirmed, ..steady((true, false)) }.after(&[(seconds, 100)]).has_risen
+    };
+    assert_eq!([(true, 0.63), (true, 0.62), (false, 0.63)].map(has_risen), [true, false, false]);
+}
+
+#[test]
+fn until_a_queue_shows_like_readings_refine_an_unloaded_latency_that_is_not_confirmed() {
+    let unloaded = |search: Search, seconds| search.after(&[(seconds, 100)]).unloaded_millis();
+    // An exact reading moves it a tenth of the way.
+    assert_eq!([0.6, 0.7].map(|seconds| unloaded(steady((true, false)), seconds)), [509, 500]);
+    assert_eq!(unloaded(steady((true, true)), 0.6), 500);
+    assert_eq!(unloaded(Search { is_confirmed: true, ..steady((true, false)) }, 0.6), 500);
+}
+
+#[test]
+fn only_a_reading_with_a_queue_tells_the_capacity() {
+    let capacity =
+        |(has_risen, seconds)| steady((true, has_risen)).after(&[(seconds, 100)]).capacity();
+    assert_eq!([(true, 1.0), (true, 0.6), (false, 1.0)].map(capacity), [100.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_plateau_begins_anew_when_latency_changes_or_the_limit_rises() {
+    let begins_at =
+        |second| steady((true, true)).after(&[(1.0, 100), second]).level.unwrap().working;
+    assert_eq!([(1.2, 50), (1.3, 50), (1.0, 101)].map(begins_at), [100.0, 50.0, 101.0]);
+}
+
+#[test]
+fn a_dependency_is_starved_below_six_tenths_of_its_answers() {
+    let unloaded = |working| {
+        let mut search = suspected(false);
+        let descent = Descent { from: 400.0, is_first: true, queued: None };
+        search.descend(descent, Reading::of(latency(1.0), working), &BOUNDS);
+        search.unloaded_millis()
+    };
+    assert_eq!([119.0, 120.0].map(unloaded), [1_000, 500]);
+}
+
+#[test]
+fn at_the_lowest_allowed_limit_the_latency_is_taken_for_the_work_unless_calls_have_surged() {
+    let unloaded = |is_surge| {
+        let mut search = suspected(is_surge);
+        let descent = Descent { from: 400.0, is_first: true, queued: None };
+        search.descend(descent, Reading::of(latency(1.0), 125.0), &Bounds { min: 125, ..BOUNDS });
+        assert!(matches!(search.stage, Stage::Steady));
+        search.unloaded_millis()
+    };
+    assert_eq!([false, true].map(unloaded), [1_000, 500]);
+}
+
+#[test]
+fn the_first_descent_goes_on_after_a_surge_is_confirmed_until_latency_is_within_a_quarter() {
+    let mut search = suspected(true);
+    assert_eq!(search.limits([0.68]), [63]);
+    assert!(search.is_confirmed);
+}
+
+#[test]
+fn in_a_confirmed_surge_a_later_descent_ends_at_slow_answers_and_goes_on_after_quick_ones() {
+    let after = |seconds| {
+        let mut search = Search { is_confirmed: true, ..steady((true, true)) };
+        search.begin_descent(100.0, 2.0);
+        (search.limits([seconds])[0], search.unloaded_millis())
+    };
+    assert_eq!([1.0, 0.25].map(after), [(100, 500), (25, 250)]);
+}
+
+#[test]
+fn the_last_queue_still_tells_the_capacity_after_cuts_that_changed_nothing() {
+    // 125 calls at 4 s are 31 a second, which keep 62.5 busy at 2 s. The target for those is 1.44.
+    assert_eq!(suspected(true).limits([4.0, 2.0, 2.0, 2.0]), [63, 21, 10, 90]);
+}
+
+#[test]
+fn a_stall_that_ends_with_no_queue_gets_all_its_calls_back() {
+    assert_eq!(stalled().limits([0.5]), [400]);
+}
+
+#[test]
+fn the_cut_that_checks_a_rise_goes_a_tenth_below_what_is_busy_and_at_most_twice_the_target() {
+    let limit = |seconds| steady((false, true)).limits([seconds])[0];
+    assert_eq!([0.5, 1.0, 9.0].map(limit), [64, 45, 32]);
 }
