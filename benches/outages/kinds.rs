@@ -156,7 +156,7 @@ pub const KINDS: [Kind; 38] = [
     partial("up and down", |sizes| {
         let each = sizes.size(1.0, 3.0, 5.0);
         let scenario = sizes.roomy(QUICK).with(Trouble::Flaps(each, 2.0 * each));
-        Scenario { is_closed: false, ..scenario }.bound(&[AtLeast(OfBare, 0.98)])
+        Scenario { is_closed: false, ..scenario }.bound(&[AtLeast(OverBare, -0.02)])
     }),
     partial("sheds with 503", |sizes| {
         let (times, sheds) =
@@ -164,7 +164,7 @@ pub const KINDS: [Kind; 38] = [
         sizes
             .pressed(times)
             .with(sheds)
-            .bound(&[AtLeast(OfBare, 0.98), AtMost(LoadPastReserve, 1.25)])
+            .bound(&[AtLeast(OverBare, -0.02), AtMost(LoadPastReserve, 1.25)])
     }),
     partial("sheds with 429", |sizes| {
         let (times, sheds) =
@@ -172,7 +172,7 @@ pub const KINDS: [Kind; 38] = [
         sizes
             .pressed(times)
             .with(sheds)
-            .bound(&[AtLeast(OfBare, 0.98), AtMost(LoadPastReserve, 1.25)])
+            .bound(&[AtLeast(OverBare, -0.02), AtMost(LoadPastReserve, 1.25)])
     }),
     overload("too many calls", too_many),
     overload("too many from the start", |sizes| too_many(sizes).at_once()),

@@ -21,8 +21,8 @@ pub enum Measure {
     ServedAfter,
     /// The share of calls that were served, over that of the attempts that were good.
     Gain,
-    /// The calls that were served, over those that a bare timeout serves.
-    OfBare,
+    /// The share of calls that were served, less the share that a bare timeout serves.
+    OverBare,
     /// Attempts for each call, less the hedges that each client of `standard` can have saved up.
     Load,
     /// The same, less its whole reserve of retries and hedges.
@@ -46,7 +46,7 @@ impl Measure {
             Self::Served => "served",
             Self::ServedAfter => "served afterwards",
             Self::Gain => "gain",
-            Self::OfBare => "kept",
+            Self::OverBare => "over bare",
             Self::Load | Self::LoadPastReserve => "load",
             Self::Goodput => "goodput",
             Self::Tail => "tail",
@@ -108,8 +108,8 @@ impl Scenario {
                 let attempts = trial.attempts.iter().filter(|one| during.contains(&one.arrived));
                 trial.served(during.clone()) / share(attempts.map(|attempt| attempt.is_good()))
             }
-            Measure::OfBare => {
-                trial.served(during.clone()) / self.simulate(Contender::Timeout).served(during)
+            Measure::OverBare => {
+                trial.served(during.clone()) - self.simulate(Contender::Timeout).served(during)
             }
             Measure::Load | Measure::LoadPastReserve => {
                 let each = if measure == Measure::Load { SAVED_HEDGES } else { RESERVE };

@@ -21,10 +21,7 @@ pub struct BulkheadStatus {
 
 impl Inspect for Bulkhead {
     fn worst_case(bulkhead: &BulkheadOptions, inner: Duration, _: Scenario<'_>) -> Duration {
-        if bulkhead.adaptive {
-            // It may hold a call back for a share of whichever deadline applies.
-            UNBOUNDED
-        } else if bulkhead.max_queued_actions > 0 {
+        if bulkhead.adaptive || bulkhead.max_queued_actions > 0 {
             inner.saturating_add(bulkhead.queue_timeout.unwrap_or(UNBOUNDED))
         } else {
             inner

@@ -86,6 +86,7 @@ impl Growth {
         self.round = Round { began: now, calls_at_first: calls, ..Round::default() };
         self.backlog = Backlog::of((calls - self.usual_calls()).max(0.0));
         (self.usual, self.last_end) = (Some(unloaded), (now, calls));
+        self.was_suspect = false;
     }
 
     /// Signals an overload if calls keep coming while none has ended for a long time.
