@@ -47,7 +47,7 @@ const fn replicas(name: &'static str, make: fn(&mut Sizes) -> Scenario) -> Kind 
     Kind { family: Family::Replicas, name, make }
 }
 
-pub const KINDS: [Kind; 38] = [
+pub const KINDS: [Kind; 39] = [
     healthy("hits and misses", |sizes| {
         let shape = Shape::Mixed(sizes.size(0.02, 0.2, 0.6), sizes.size(20.0, 100.0, 200.0));
         let mut scenario = sizes.roomy([0.003, 0.04, 1.0]).bound(WELL);
@@ -66,6 +66,10 @@ pub const KINDS: [Kind; 38] = [
     healthy("latency drifts", |sizes| {
         let drift = Trouble::Slower(sizes.size(2.0, 10.0, 10.0), sizes.size(5.0, 50.0, 60.0));
         sizes.roomy([0.001, 0.02, 3.0]).with(drift).bound(CHANGED)
+    }),
+    healthy("latency swings", |sizes| {
+        let swings = Trouble::Swings(sizes.size(3.0, 20.0, 100.0), sizes.size(5.0, 20.0, 70.0));
+        sizes.roomy([0.002, 0.02, 0.1]).with(swings).bound(CHANGED)
     }),
     healthy("quick 401s first", |sizes| sizes.roomy(ANY).with(Trouble::TurnsAway).bound(CHANGED)),
     healthy("a fan-out", |sizes| {

@@ -31,6 +31,8 @@ pub enum Trouble {
     None,
     /// Work takes so many times as long, after a ramp of so many seconds.
     Slower(f64, f64),
+    /// Work swings up to so many times as long and back, once in so many seconds.
+    Swings(f64, f64),
     /// Work starts so many times as long, and is as usual when the trouble ends.
     Cold(f64),
     /// This share of the answers is late by so many seconds, however few calls there are.
@@ -88,6 +90,9 @@ impl Dependency {
         match self.trouble {
             _ if !self.during.contains(&now) => 1.0,
             Trouble::Slower(times, ramp) => times.powf(((now - start + AT_ONCE) / ramp).min(1.0)),
+            Trouble::Swings(times, period) => {
+                times.powf(0.5 - 0.5 * ((now - start) / period * std::f64::consts::TAU).cos())
+            }
             Trouble::Cold(times) => times.powf((end - now) / (end - start)),
             _ => 1.0,
         }
@@ -100,7 +105,7 @@ impl Dependency {
             _ => 1.0,
         };
         let slowdown = match self.trouble {
-            Trouble::Slower(times, _) | Trouble::Cold(times) => times,
+            Trouble::Slower(times, _) | Trouble::Swings(times, _) | Trouble::Cold(times) => times,
             _ => 1.0,
         };
         self.mean * hump.max(1.0) * slowdown

@@ -159,3 +159,44 @@ async fn a_quick_call_among_a_clients_long_polls_does_not_wait() {
     assert!(polls.iter().all(Result::is_ok) && codes == ["OK"; 10]);
     assert_eq!(took, 0.1);
 }
+
+impl Workers {
+    /// Makes so many calls at this rate from this second on, and returns how many are served.
+    async fn serve(&self, policy: &Policy, from: f64, rate: f64, calls: u32) -> usize {
+        let clock = Clock::start();
+        let work = async |_| {
+            let worker = self.free.acquire().await;
+            sleep(secs(self.takes)).await;
+            worker.map(drop)
+        };
+        let calls = (0..calls).map(async |call| {
+            clock.at(from + f64::from(call) / rate).await;
+            policy.execute(work).await
+        });
+        join_all(calls).await.iter().filter(|result| result.is_ok()).count()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_lets_the_calls_run_that_are_held_back() {
+    let (registry, workers) = (registry("extends = 'standard'"), Workers::new(25, 0.1));
+    let policy = registry.policy("p");
+    workers.serve(&policy, 0.0, 100.0, 500).await;
+    let (served, ()) = tokio::join!(workers.serve(&policy, 0.0, 2_000.0, 2_000), async {
+        sleep(secs(3.0)).await;
+        assert!(registry.snapshot().policies[0].bulkhead.as_ref().unwrap().queued > 500);
+        registry.drain();
+    });
+    assert_eq!(served, 2_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_low_priority_is_served_beside_heavy_traffic() {
+    let (policy, workers) = (policy("extends = 'standard'"), Workers::new(25, 0.1));
+    let low = policy.priority(Priority::Low);
+    let served = tokio::join!(
+        workers.serve(&policy, 0.0, 200.0, 10_000),
+        workers.serve(&low, 10.0, 2_000.0, 2_000)
+    );
+    assert_eq!(served, (10_000, 2_000));
+}

@@ -44,6 +44,8 @@ pub struct Queue {
     /// While an adaptive limit has a cap, calls that joined before this go in order, and of the
     /// others the newest goes first.
     pub in_order_before: Option<Moment>,
+    /// Calls that joined before this go first, whatever their priority.
+    pub overdue_before: Moment,
 }
 
 impl Queue {
@@ -89,9 +91,11 @@ impl Queue {
     }
 
     /// Grants the next call a slot, if `fits` finds one for it.
-    pub fn grant_next(&mut self, fits: impl FnOnce(Position) -> bool) -> Option<Waker> {
+    pub fn grant_next(&mut self, fits: impl Fn(Position) -> bool) -> Option<Waker> {
         let rank = self.waiting.first_key_value()?.0.rank;
-        let next = self.end_of(rank, self.is_newest_first(rank)).filter(|next| fits(*next))?;
+        let in_turn = || self.end_of(rank, self.is_newest_first(rank));
+        let next =
+            self.overdue().filter(|it| fits(*it)).or_else(|| in_turn().filter(|it| fits(*it)))?;
         self.waiting.remove(&next).map(|(waker, _)| waker)
     }
 
@@ -101,6 +105,16 @@ impl Queue {
         let last = self.end_of(rank, !self.is_newest_first(rank))?;
         self.refused.insert(last);
         self.waiting.remove(&last).map(|(waker, _)| waker)
+    }
+
+    /// Returns the oldest call of all, if it is overdue.
+    fn overdue(&self) -> Option<Position> {
+        let first_after = |(of, _): &(&Position, _)| {
+            self.waiting.range(Position { rank: of.rank + 1, number: 0 }..).next()
+        };
+        let firsts = std::iter::successors(self.waiting.first_key_value(), first_after);
+        let (oldest, (_, joined)) = firsts.min_by_key(|(position, _)| position.number)?;
+        (*joined < self.overdue_before).then_some(*oldest)
     }
 
     fn is_newest_first(&self, rank: usize) -> bool {

@@ -193,13 +193,16 @@ impl Slots {
             Load { working: working(self.state.load(SeqCst)), held: locked.queue.len() as u32 };
         let adaptive = locked.adaptive.get_or_insert_default();
         let (answer, decision) = (record(adaptive, load), adaptive.decision());
-        locked.queue.in_order_before = decision.cap.map(|_| adaptive.in_order_before(now));
+        let order =
+            (decision.cap.map(|_| adaptive.in_order_before(now)), adaptive.overdue_before(now));
+        (locked.queue.in_order_before, locked.queue.overdue_before) = order;
         (answer, if decision == locked.decision { None } else { self.apply(decision, locked, max) })
     }
 
     pub fn stop_adapting(&self, max: &AtomicU32) {
         let mut locked = self.locked.lock();
         (locked.adaptive, locked.queue.in_order_before) = (None, None);
+        locked.queue.overdue_before = Moment::default();
         self.apply(Decision::default(), locked, max);
     }
 

@@ -73,7 +73,14 @@ impl Waiter {
                 }
                 // A call that waits for a loan needs no room in the queue.
                 (WaitState::Refused, _) if self.loan.is_none() => return Poll::Ready(false),
-                _ if !call.may_wait(cx) => return Poll::Ready(false),
+                // A drain ends the wait. A call that only the adaptive limit has held back then runs.
+                _ if !call.may_wait(cx) => {
+                    let passes = slots.cap().is_some() && slots.try_pass(&bulkhead.shared.limit);
+                    if passes {
+                        self.withdraw(bulkhead, call);
+                    }
+                    return Poll::Ready(passes);
+                }
                 _ if self.refused_at <= call.now() => return Poll::Ready(false),
                 // With no other traffic, nobody else would see that the trial's time is up.
                 (_, Some(review_at)) if review_at < self.refused_at => {

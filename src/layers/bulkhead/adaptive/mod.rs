@@ -176,6 +176,15 @@ impl Adaptive {
         }
     }
 
+    /// Held calls that came before this moment go ahead even of those of a higher priority, since
+    /// a backlog that can be served in time is owed to all of them.
+    pub fn overdue_before(&self, now: Moment) -> Moment {
+        match self.limit.as_ref().map(|limit| &limit.phase) {
+            Some(Phase::OnTrial(_)) => now - self.bounds.timeout / 2,
+            _ => Moment::default(),
+        }
+    }
+
     /// Records that a call has arrived. Returns whether it is to pass the cap, to find out if the
     /// dependency has really stalled.
     pub fn arrive(&mut self, bounds: Bounds, load: Load, now: Moment) -> bool {

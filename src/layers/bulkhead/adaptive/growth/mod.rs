@@ -35,6 +35,8 @@ pub struct OverloadSignal {
     pub busy: f64,
     /// How many answers came each second. It is 0 for a stall.
     pub rate: f64,
+    /// How many calls usually come each second.
+    pub usual_rate: f64,
     /// Whether more calls come than usual. If not, it is the dependency that has changed.
     pub is_surge: bool,
 }
@@ -74,6 +76,10 @@ fn is_large(backlog: f64, calls: f64) -> bool {
 impl Growth {
     pub fn lost(&mut self) {
         self.round.lost = self.round.lost.saturating_add(1);
+    }
+
+    fn usual_rate(&self) -> f64 {
+        self.usual_gap.map_or(0.0, f64::recip)
     }
 
     fn usual_calls(&self) -> f64 {
@@ -116,7 +122,14 @@ impl Growth {
         }
         let usual = self.usual?;
         let reading = Reading::of(Latency { log: long.as_secs_f64().ln(), ..usual }, calls);
-        Some(OverloadSignal { reading, usual, busy: calls_then, rate: 0.0, is_surge: false })
+        Some(OverloadSignal {
+            reading,
+            usual,
+            busy: calls_then,
+            rate: 0.0,
+            usual_rate: self.usual_rate(),
+            is_surge: false,
+        })
     }
 
     /// Records that a call has ended, and signals an overload if that shows one.
@@ -202,7 +215,7 @@ impl Growth {
             && is_large(self.backlog.height, calls)
             && latency.exceeds(usual, SLOWER)
             // Long polls surge too, so a surge is enough only if calls can afford to be held back.
-            && ((is_surge && bounds.has_time_to_spare()) || self.backlog.is_a_queue())
+            && ((is_surge && bounds.has_time_to_spare() ) || self.backlog.is_a_queue())
             // A trial would only delay calls that are too slow to be measured before it ends.
             && (latency.seconds() < bounds.longest_trial().as_secs_f64() / 2.0 || round.lost > 0)
             && calls / rate >= HARMLESS.min(bounds.timeout / 16).as_secs_f64();
@@ -214,6 +227,7 @@ impl Growth {
             usual,
             busy,
             rate,
+            usual_rate: self.usual_rate(),
             is_surge,
         })
     }

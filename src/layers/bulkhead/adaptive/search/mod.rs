@@ -36,6 +36,10 @@ const CUT: f64 = 1.7;
 /// This cut is needed instead where a queue of other clients' calls could also keep latency level.
 const DEEP_CUT: f64 = 3.4;
 
+/// A limit may be starving the dependency if it gets less than this share of the answers that came
+/// before.
+const STARVED: f64 = 0.6;
+
 pub struct Search {
     limit: f64,
     stage: Stage,
@@ -58,6 +62,8 @@ pub struct Search {
     has_risen: bool,
     /// How many answers came each second when the dependency last had a queue.
     capacity: f64,
+    /// How many answers a second it is known to manage. A limit that gets far fewer is checked.
+    proven_rate: f64,
     probe: Probe,
     /// What the last probe found, if that was more than the unloaded latency.
     slow_probe: Option<Latency>,
@@ -74,6 +80,8 @@ enum Stage {
     Steady,
     /// The limit is lowered for a [`Probe`], and goes back to this value afterwards.
     Probing(f64),
+    /// The limit is raised for one cohort, to see whether the answers that it gets rise with it.
+    Checking(Reading),
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +122,12 @@ impl Search {
             has_fallen: false,
             has_risen: false,
             capacity: 0.0,
+            // In a surge other clients may take a share of what this one got.
+            proven_rate: if signal.is_surge {
+                signal.usual_rate
+            } else {
+                signal.rate.max(signal.usual_rate)
+            },
             probe: Probe::next(usual, now),
             slow_probe: None,
             is_confirmed: false,
@@ -127,7 +141,7 @@ impl Search {
     /// Returns whether latency has followed the limit both ways. One change could have another
     /// cause.
     pub fn has_found_a_queue(&self) -> bool {
-        self.has_fallen && self.has_risen
+        self.has_fallen && self.has_risen && !matches!(self.stage, Stage::Checking(_))
     }
 
     /// Returns whether latency has followed the limit at least one way.
@@ -187,9 +201,14 @@ impl Search {
             match self.stage {
                 // A dependency that answers nothing has no latency to steer for.
                 _ if reading.is_silent => self.limit /= 2.0,
+                Stage::Checking(before) => self.end_check(before, reading),
+                Stage::Steady if self.is_starved(reading) => self.begin_check(reading),
                 Stage::Lowering(descent) => self.descend(descent, reading, bounds),
                 Stage::Steady => self.steer(reading),
                 Stage::Probing(from) => self.end_probe(from, reading),
+            }
+            if was_steady && !self.is_surge() {
+                self.proven_rate = self.proven_rate.max(reading.rate());
             }
             self.last = reading;
             self.variance =
@@ -275,7 +294,7 @@ impl Search {
         let trusts_usual = is_first && self.is_surge();
         // A dependency with a queue answers as many calls as before the cut. If it answers far fewer,
         // the limit is starving it.
-        let is_starved = is_first && !trusts_usual && reading.rate() < 0.6 * self.signal.rate;
+        let is_starved = is_first && !trusts_usual && reading.rate() < STARVED * self.signal.rate;
         let is_lowest = self.limit() <= bounds.min;
         if latency.is_like(self.unloaded, FOLLOWS) {
             self.unloaded = self.unloaded.updated(latency);
@@ -331,6 +350,42 @@ impl Search {
             );
         } else {
             self.slow_probe = Some(latency);
+        }
+    }
+
+    /// Returns whether calls are slow and yet far fewer are answered than have been. A dependency
+    /// with a queue is busy, so either it can do less than it could, or the limit starves it.
+    fn is_starved(&self, reading: Reading) -> bool {
+        !reading.is_cut_off
+            && reading.rate() < STARVED * self.proven_rate
+            && reading.latency.exceeds(self.unloaded, FOLLOWS)
+    }
+
+    /// Raises the limit to what would bring the proven rate if there were no queue.
+    fn begin_check(&mut self, reading: Reading) {
+        let needed = FOLLOWS * self.proven_rate * reading.latency.mean;
+        self.limit = needed.clamp(2.0 * self.limit, 8.0 * self.limit);
+        self.stage = Stage::Checking(reading);
+    }
+
+    /// If more calls at once brought more answers, there was no queue, whatever latency seemed to
+    /// show. Otherwise the dependency can do less than it could.
+    fn end_check(&mut self, before: Reading, reading: Reading) {
+        // With no queue the answers rise as the calls do, and with one not at all. This is halfway.
+        let gain = (reading.working / before.working).sqrt();
+        if !reading.is_cut_off && reading.rate() > gain * before.rate() {
+            (self.has_fallen, self.is_confirmed, self.signal.is_surge) = (false, false, false);
+            self.find_slower_work(reading, reading.latency);
+            (self.stage, self.limit) = (Stage::Steady, FASTEST_RISE * self.limit);
+        } else {
+            self.proven_rate = reading.rate().max(before.rate());
+            self.has_risen |= reading.latency.surely_exceeds(before.latency, FOLLOWS);
+            self.stage = Stage::Lowering(Descent {
+                from: reading.working,
+                is_first: false,
+                queued: Some(reading),
+            });
+            self.limit = before.working;
         }
     }
 

@@ -32,7 +32,7 @@ fn rough(seconds: f64, error: f64) -> Latency {
 /// It tells of 400 calls that took 2 s. Usually 100 take 500 ms.
 fn signal(is_surge: bool) -> OverloadSignal {
     let (reading, usual) = (Reading::of(latency(2.0), 400.0), latency(0.5));
-    OverloadSignal { reading, usual, busy: 100.0, rate: 200.0, is_surge }
+    OverloadSignal { reading, usual, busy: 100.0, rate: 200.0, usual_rate: 0.0, is_surge }
 }
 
 fn suspected(is_surge: bool) -> Search {
@@ -47,7 +47,8 @@ pub fn stalled() -> Search {
 /// the unloaded latency of 500 ms.
 pub fn steady((has_fallen, has_risen): (bool, bool)) -> Search {
     let (stage, last) = (Stage::Steady, Reading::of(latency(0.5), 100.0));
-    let search = Search { limit: 100.0, stage, has_fallen, has_risen, ..suspected(false) };
+    let search =
+        Search { limit: 100.0, stage, has_fallen, has_risen, proven_rate: 0.0, ..suspected(false) };
     Search { last, slowest: last, lowest: last, ..search }
 }
 
@@ -212,6 +213,8 @@ fn a_rise_in_latency_is_a_queue_only_once_a_fall_has_confirmed_it() {
 #[test]
 fn work_that_gets_slower_under_a_limit_gets_that_limit_back_and_the_queue_is_to_be_shown_anew() {
     let mut search = steady((true, true));
+    // In a surge the answers that it gets prove no rate, so no check finds this first.
+    search.signal.is_surge = true;
     assert_eq!(search.limits([9.0; 3]), [50, 25, 85]);
     assert!(search.unloaded_millis() == 9_000 && !search.has_found_a_queue());
 }
@@ -386,4 +389,33 @@ fn a_stall_that_ends_with_no_queue_gets_all_its_calls_back() {
 fn the_cut_that_checks_a_rise_goes_a_tenth_below_what_is_busy_and_at_most_twice_the_target() {
     let limit = |seconds| steady((false, true)).limits([seconds])[0];
     assert_eq!([0.5, 1.0, 9.0].map(limit), [64, 45, 32]);
+}
+
+/// It has found a queue, and is known to manage 200 answers a second.
+fn proven() -> Search {
+    Search { proven_rate: 200.0, ..steady((true, true)) }
+}
+
+#[test]
+fn a_limit_that_gets_under_three_fifths_of_the_proven_rate_is_raised_to_what_that_rate_needs() {
+    // 100 calls bring 120 answers a second if they take 833 ms. The limit rises 2 to 8 times.
+    let limit = |seconds| proven().limits([seconds])[0];
+    assert_eq!([0.83, 0.84, 2.0, 9.0].map(limit), [92, 210, 500, 800]);
+}
+
+#[test]
+fn if_more_calls_then_bring_more_answers_there_was_no_queue() {
+    let mut search = proven();
+    assert_eq!(search.limits([1.6]), [400]);
+    assert!(!search.has_found_a_queue(), "nothing is refused during the check");
+    // Four times the calls bring just over twice the answers.
+    assert_eq!(search.limits([3.1]), [800]);
+    assert!(!search.has_followed() && search.unloaded_millis() == 3_100);
+}
+
+#[test]
+fn if_they_do_not_the_limit_goes_back_and_the_lower_rate_is_the_proven_one() {
+    let mut search = proven();
+    assert_eq!(search.limits([1.6, 4.0]), [400, 100]);
+    assert!(search.has_found_a_queue() && search.proven_rate.round() == 100.0);
 }
