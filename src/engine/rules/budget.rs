@@ -115,7 +115,7 @@ impl Account {
     fn newest(&mut self, now: Moment) -> &mut u64 {
         let times = if self.calm >= CALM { REFILL } else { 1 };
         self.earned.at(now, RECENT, |unspent| {
-            self.owed = self.owed.saturating_sub(unspent.saturating_mul(times))
+            self.owed = self.owed.saturating_sub(unspent.saturating_mul(times));
         })
     }
 

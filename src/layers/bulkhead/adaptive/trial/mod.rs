@@ -86,7 +86,7 @@ impl Trial {
         match ending {
             Ending::TimedOut(_) => self.timed_out = self.timed_out.saturating_add(1),
             Ending::Served(_) | Ending::Hit(_) | Ending::Other => {
-                self.answered = self.answered.saturating_add(1)
+                self.answered = self.answered.saturating_add(1);
             }
             Ending::Left(_) => self.lost(),
         }
