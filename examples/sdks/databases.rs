@@ -9,11 +9,12 @@ pub mod redis;
 #[path = "../../tests/support/relay.rs"]
 pub mod relay;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::routing::MethodRouter;
+use tokio::time::Instant;
 use tower::ServiceExt;
 use tower_policy::{Policy, PolicyError, Registry};
 

@@ -1,7 +1,6 @@
 //! An API on loopback that answers by a script.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -9,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
+use tokio::time::Instant;
 
 #[derive(Clone, Copy)]
 pub enum Reply {

@@ -82,7 +82,7 @@ async fn it_backs_off_with_no_retry_table_or_a_delay_of_zero() {
 async fn a_real_server_that_accepts_and_drops_gets_few_connections() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, registry) = (listener.local_addr().unwrap(), registry(""));
-    let started = std::time::Instant::now();
+    let started = tokio::time::Instant::now();
     let feed = tokio::spawn(registry.policy("p").stay_connected(move |_| async move {
         TcpStream::connect(address).await?.read_to_end(&mut Vec::new()).await.map(drop)
     }));
