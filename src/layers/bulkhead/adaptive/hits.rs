@@ -12,18 +12,25 @@ pub const QUICKER: f64 = 12.0;
 pub struct Hits {
     /// A moving geometric mean, in seconds. It is 0 before the first answer.
     work: f64,
+    /// What `work` was when it last had no limit.
+    unlimited: f64,
 }
 
 impl Hits {
-    /// Records an answer, and returns whether it is a hit. Under a limit the typical work may only
-    /// get quicker. Otherwise a queue would change which answers are measured.
+    /// Records an answer, and returns whether it is a hit. Under a limit the typical work gets no
+    /// slower than it was before. Otherwise a queue would change which answers are measured.
     pub fn record(&mut self, took: Duration, is_limited: bool) -> bool {
         let took = took.as_secs_f64();
         if self.work == 0.0 {
             self.work = took;
-        } else if !is_limited || took < self.work {
+        } else {
             // The mean reaches back for about as much time as 32 typical answers take.
             self.work *= (took / self.work).powf(took / (took + 32.0 * self.work));
+        }
+        if is_limited {
+            self.work = self.work.min(self.unlimited);
+        } else {
+            self.unlimited = self.work;
         }
         took * QUICKER < self.work
     }
@@ -50,19 +57,28 @@ mod tests {
 
     #[test]
     fn an_answer_weighs_its_own_time_against_that_of_thirty_two_typical_ones() {
-        let mut hits = Hits { work: 2.0 };
+        let mut hits = Hits { work: 2.0, unlimited: 2.0 };
         hits.record(millis(64_000), false);
         assert!((hits.work - f64::sqrt(2.0 * 64.0)).abs() < 1e-9);
     }
 
     #[test]
-    fn under_a_limit_the_typical_work_only_gets_quicker() {
+    fn under_a_limit_the_typical_work_gets_no_slower_than_before() {
         let work = |took| {
-            let mut hits = Hits { work: 1.0 };
+            let mut hits = Hits { work: 1.0, unlimited: 1.0 };
             hits.record(millis(took), true);
             hits.work
         };
         assert!(work(2_000) == 1.0 && work(500) < 1.0);
+    }
+
+    #[test]
+    fn hits_stay_hits_however_long_a_limit_lasts() {
+        let mut hits = Hits { work: 0.2, unlimited: 0.2 };
+        for _ in 0..100_000 {
+            assert!(!hits.record(millis(300), true));
+            assert!((0..9).all(|_| hits.record(millis(2), true)));
+        }
     }
 
     #[test]
