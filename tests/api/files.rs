@@ -18,6 +18,13 @@ fn assert_contains(now: &Value, then: &Value, path: &str) {
     }
 }
 
+/// A stored sample, with the values of presets that the changelog names as changed.
+fn upgraded(sample: &str, changes: &[(&str, Value)]) -> Value {
+    let mut sample: Value = serde_json::from_str(sample).unwrap();
+    changes.iter().for_each(|(path, now)| *sample.pointer_mut(path).unwrap() = now.clone());
+    sample
+}
+
 #[test]
 fn every_key_default_and_preset_means_what_it_meant_in_every_format() {
     let url: StoreUrl = "redis://app:word@127.0.0.1:6379/3".parse().unwrap();
@@ -27,6 +34,11 @@ fn every_key_default_and_preset_means_what_it_meant_in_every_format() {
         .timeout(secs(0.08))
         .on_error(OnError::Deny);
     let _ = (OnError::Local, OnError::Allow);
+    let changes = [
+        ("/client/bulkhead/max_concurrency", json!(100_000)),
+        ("/client/retry/base_delay", json!("500ms")),
+        ("/client/retry/budget/minimum", json!(100)),
+    ];
     for config in ["policies.toml", "policies.yaml", "appsettings.json"].map(load) {
         assert_eq!(
             (config.policy("every-key"), config.store()),
@@ -36,11 +48,7 @@ fn every_key_default_and_preset_means_what_it_meant_in_every_format() {
             .policies()
             .map(|(name, options)| (name.to_lowercase(), json!(options)))
             .collect();
-        assert_contains(
-            &policies,
-            &serde_json::from_str(include_str!("v1/meaning.json")).unwrap(),
-            "",
-        );
+        assert_contains(&policies, &upgraded(include_str!("v1/meaning.json"), &changes), "");
     }
 }
 
@@ -50,5 +58,6 @@ fn routes_caches_quotas_and_endpoints_mean_what_they_meant() {
     let policies =
         report.policies.iter().map(|policy| (policy.name.clone(), json!(policy.options)));
     let now = json!({ "policies": policies.collect::<serde_json::Value>(), "routes": report.routes, "store": report.store });
-    assert_contains(&now, &serde_json::from_str(include_str!("v1/since_0_2.json")).unwrap(), "");
+    let changes = [("/policies/edge/bulkhead/max_concurrency", json!(100_000))];
+    assert_contains(&now, &upgraded(include_str!("v1/since_0_2.json"), &changes), "");
 }

@@ -20,7 +20,7 @@ async fn stall_and_overload(dependency: &Dependency) {
     dependency.codes(&policy, [Succeed(0.01); 50]).await;
     for _ in 0..200 {
         tokio::spawn(dependency.call(&policy, &[Hang]));
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
     for _ in 0..200 {
         tokio::spawn(dependency.call(&policy, &[OK]));

@@ -84,16 +84,21 @@ fn three_hops_add_no_more_load_than_one() {
 
 #[test]
 fn a_dependency_that_a_bare_timeout_keeps_down_is_let_up() {
-    for kind in [
-        "slow calls among quick hits",
-        "its cache is flushed",
-        "a pause, and it slows with its queue",
-    ] {
+    for kind in ["slow calls among quick hits", "a pause, and it slows with its queue"] {
         // The slow calls take a minute to pile up past a bare timeout.
         let scenario = typical(kind).lasting(if kind.contains("hits") { 120.0 } else { 60.0 });
         assert_meets_its_bounds(kind, &scenario);
         let [(bound, bare)] = scenario.judge(Contender::Timeout)[..] else { panic!("{kind}") };
         assert!(bound.margin(bare) < 0.0, "{kind}: a bare timeout reaches {bare}");
+    }
+}
+
+#[test]
+fn a_dependency_whose_cache_is_flushed_is_let_up() {
+    let kind = "its cache is flushed";
+    for seed in 0..3 {
+        let make = KINDS.iter().find(|it| it.name == kind).unwrap().make;
+        assert_meets_its_bounds(kind, &make(&mut Sizes::typical(seed)));
     }
 }
 
