@@ -19,8 +19,8 @@ pub struct History {
     pub attempts: u32,
     /// How many of them are known to have had no effect.
     pub never_ran: u32,
-    /// How many of them are waiting for the service to be ready.
-    pub readying: u16,
+    /// How many of them are waiting for the service to be ready. At most 100 hedges run at once.
+    pub readying: u8,
     /// How the call stands with the retry budget.
     pub(super) account: super::resend::Account,
     /// Whether some attempt's error has told of a COMMIT that went unanswered.
