@@ -12,7 +12,7 @@ pub const QUICKER: f64 = 12.0;
 pub struct Hits {
     /// A moving geometric mean, in seconds. It is 0 before the first answer.
     work: f64,
-    /// What `work` was when it last had no limit.
+    /// What `work` was when it last had no limit, or the first answer if a limit came before that.
     unlimited: f64,
 }
 
@@ -22,7 +22,7 @@ impl Hits {
     pub fn record(&mut self, took: Duration, is_limited: bool) -> bool {
         let took = took.as_secs_f64();
         if self.work == 0.0 {
-            self.work = took;
+            (self.work, self.unlimited) = (took, took);
         } else {
             // The mean reaches back for about as much time as 32 typical answers take.
             self.work *= (took / self.work).powf(took / (took + 32.0 * self.work));
