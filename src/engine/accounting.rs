@@ -85,7 +85,7 @@ impl Watch {
         };
         if call.lane.is_at_endpoint {
             call.reporter().count_failed_attempt();
-        } else if !failure.verdict.nested.is_some_and(GiveUp::is_meant) {
+        } else if !failure.verdict.nested.is_some_and(GiveUp::is_deliberate) {
             call.reporter().attempt_failed(|| cause.clone());
         }
         self.stop(AttemptEnd::Failed(cause), call);
@@ -111,7 +111,6 @@ impl Watch {
             call.reporter().time_attempt(&end, now.since(started), now);
         }
         // An attempt that was ruled out before it was counted is no attempt.
-
         if !matches!(end, AttemptEnd::Answered) && call.history.recorded() < call.history.attempts {
             call.history.trail.get_or_insert_default().record(started, end, now);
         }

@@ -5,15 +5,14 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::{
-    AnyProtocol, AnyRequest, Attempts, Cancel, Connection, Deadline, ExecutionPlan, Facts, Guards,
-    Has, History, Hold, PlanGuard, Stack, Step, Strategy, nesting,
+    AnyProtocol, AnyRequest, Attempts, Connection, Deadline, ExecutionPlan, Facts, Guards, Has,
+    History, Hold, PlanGuard, Stack, Step, Strategy, nesting,
 };
 use crate::engine::nesting::{Address, Inherited, Loan};
 use crate::engine::rules::{BoxFallback, Rules};
 use crate::errors::outcome::{Failure, Outcome, Refusal};
 use crate::errors::sealed::Sealed;
-use crate::errors::verdict::{Resend, Verdict};
-use crate::errors::{Fault, FaultView, Origin, TimeoutScope, Unwrapped};
+use crate::errors::{FaultView, Origin, Unwrapped};
 use crate::options::{Endpoint, Priority};
 use crate::telemetry::{OperationId, Refusals, Reporter};
 use crate::util::time::{Alarm, Moment, ThreadClock};
@@ -62,6 +61,7 @@ impl<Set: Stack> CallState<Set> {
             },
             begun: Begun::default(),
             orphan: Orphan::No,
+            is_over_quota: false,
             took: None,
             guards: None,
             deferred: None,
@@ -97,6 +97,8 @@ pub struct StepContext<'a, Set: Stack> {
 
     // These go outwards together with an outcome.
     pub(super) begun: Begun,
+    /// Whether the outcome is a [quota's refusal](Self::note_over_quota).
+    pub(super) is_over_quota: bool,
     /// How long the attempt ran, if some strategy [needs](super::Needs::attempt_times) that.
     pub took: Option<Duration>,
     /// What is to stay with the response until its body ends.
@@ -382,70 +384,5 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         (types.adopts)(fallback.output)
             && fallback.error.is_none_or(|error| error == types.error)
             && (!fallback.wants_head || self.facts.has_head)
-    }
-
-    /// Why to cancel, now that `deadline` has passed.
-    pub fn reason(&mut self, deadline: Deadline) -> Cancel {
-        // A blocking attempt delays the timer, which must not be taken for a stall of the process.
-        deadline.reason(if self.facts.blocks { deadline.at() } else { self.now() })
-    }
-
-    /// Reports a timeout, has `cancel` drop what runs, and makes the outcome.
-    #[cold]
-    pub fn time_out(
-        &mut self,
-        limit: Duration,
-        scope: TimeoutScope,
-        cancel: impl FnOnce(&mut Self) -> Cancel,
-    ) -> Outcome {
-        self.reporter().timed_out(limit, scope);
-        let recorded = self.history.recorded();
-        let why = cancel(self);
-        if let Some(trail) = &mut self.history.trail {
-            trail.timed_out_since(recorded);
-        }
-        if !self.lane.is_at_endpoint {
-            self.reporter().ran_out(limit, why.blames());
-        } else if why.blames() {
-            self.reporter().count_failed_attempt();
-        }
-        if why.blames() {
-            // Any hedges have run out with the attempt that was just counted.
-            for _ in recorded + 1..self.history.recorded() {
-                self.reporter().count_failed_attempt();
-            }
-        }
-        self.history.was_neutral = !why.blames();
-        let verdict = match why {
-            Cancel::Timeout { .. } => Verdict::fault(),
-            Cancel::Neutral => Verdict::fault().neutral(),
-        };
-        // The database goes on with a statement whose caller has left, so this is a lost answer.
-        let verdict =
-            if self.may_use_driver() { verdict.resend(Resend::IfIdempotent) } else { verdict };
-        Outcome::failed(Fault::Timeout { limit, scope }, None, verdict)
-    }
-
-    /// Times the call out at `early`, which is [ahead of](Deadline::with_a_tenth_left) a deadline
-    /// that somebody else has set. `cancel` drops what runs.
-    #[cold]
-    pub fn time_out_early(
-        &mut self,
-        early: Deadline,
-        cancel: impl FnOnce(&mut Self, Cancel) -> Cancel,
-    ) -> Outcome {
-        let started = self.history.started;
-        let why = self.reason(early).after_running(self.now().since(started));
-        self.time_out(early.at().since(started), TimeoutScope::Total, |call| cancel(call, why))
-    }
-
-    /// The outcome of a call or attempt that cannot begin, because an enclosing deadline has passed.
-    #[cold]
-    pub fn too_late(&self) -> Outcome {
-        let (limit, scope) = (self.lane.deadline.budget(), TimeoutScope::Total);
-        self.reporter().timed_out(limit, scope);
-        let verdict = Verdict::fault().neutral().resend(Resend::Never);
-        let verdict = Verdict { echoes_deadline: true, ..verdict };
-        Outcome::failed(Fault::Timeout { limit, scope }, None, verdict)
     }
 }

@@ -69,9 +69,11 @@ pub fn conclude<Set: Stack>(
 ) -> (CallResult, Ending) {
     report_outwards(Some(call.ending(&outcome)), call);
     let origin = call.origin();
-    let story = origin.clone();
     let is_trouble = match &outcome {
-        Outcome::Refused(refusal) => !refusal.into_error::<()>(story.clone()).give_up().is_meant(),
+        _ if call.is_over_quota => false,
+        Outcome::Refused(refusal) => {
+            !refusal.into_error::<()>(origin.clone()).give_up().is_deliberate()
+        }
         Outcome::Failed(failure) => {
             failure.verdict.is_failure() && failure.verdict.nested.is_none()
         }
@@ -83,14 +85,14 @@ pub fn conclude<Set: Stack>(
     let is_replaced = matches!(outcome, Outcome::Replaced(_));
     let result = match outcome {
         Outcome::Success => unreachable!("a success never reaches `conclude`"),
-        Outcome::Refused(refusal) => Err(refusal.into_error(origin)),
+        Outcome::Refused(refusal) => Err(refusal.into_error(origin.clone())),
         // If a nested COMMIT is in doubt, the caller gets the attempt's own result. Only a timeout
         // becomes `CommitUnknown`.
         Outcome::Failed(failure)
             if call.request.transaction().is_in_doubt
                 || (call.is_in_doubt() && matches!(failure.fault, Fault::Timeout { .. })) =>
         {
-            Err(PolicyError::CommitUnknown { origin, cause: failure.fault })
+            Err(PolicyError::CommitUnknown { origin: origin.clone(), cause: failure.fault })
         }
         Outcome::Failed(mut failure) => {
             if call.facts.attempts == Attempts::One {
@@ -101,7 +103,7 @@ pub fn conclude<Set: Stack>(
             if failure.verdict.fault && is_own && call.facts.faults_are_errors {
                 failure.value = None;
             }
-            failure.into_result(origin, call.rules().needs.prefers_last_outcome)
+            failure.into_result(origin.clone(), call.rules().needs.prefers_last_outcome)
         }
         Outcome::Replaced(result) => *result,
     };
@@ -115,7 +117,7 @@ pub fn conclude<Set: Stack>(
         Ok(_) => Ending::Success,
         Err(error) => error.kind().into(),
     };
-    call.reporter().failed(&story, ending, is_trouble, call.now());
+    call.reporter().failed(&origin, ending, is_trouble, call.now());
     (result, ending)
 }
 

@@ -40,6 +40,24 @@ impl<'a, Set: Stack> StepContext<'a, Set> {
         }
     }
 
+    /// Says that the refusal which follows is a quota at work, and no sign of trouble. `per` is who
+    /// shares that quota.
+    #[cold]
+    pub fn note_over_quota(&mut self, per: &Per) {
+        // A call whose retry or hedge is refused ends by what its earlier attempts come to.
+        if self.history.attempts > 0 {
+            return;
+        }
+        self.is_over_quota = true;
+        let traffic = &self.rules().identity.traffic;
+        if traffic.is_kept() {
+            traffic.over_quota(match self.key(per) {
+                Ok(Key::Hashed(caller)) => Some(caller),
+                _ => None,
+            });
+        }
+    }
+
     #[inline(never)]
     fn identify(&self, per: &Per, key: &mut dyn Hasher) -> Option<()> {
         match self.protocol().identify(per, self.rules(), key) {

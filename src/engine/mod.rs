@@ -35,6 +35,7 @@ mod result;
 pub mod rules;
 mod step;
 mod threads;
+mod timeouts;
 mod trail;
 mod typed;
 

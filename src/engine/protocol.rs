@@ -113,6 +113,11 @@ pub trait AnyProtocol: Cacheable {
         None
     }
 
+    /// Whether the request's head stays until the call ends, because each attempt gets a copy.
+    fn keeps_head(&self) -> bool {
+        false
+    }
+
     /// The request's head, for a fallback that wants it.
     fn head(&self) -> Option<Parts> {
         None

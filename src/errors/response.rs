@@ -141,7 +141,7 @@ impl GiveUp {
     }
 
     /// Returns whether a quota or an operator has refused the call, which is no sign of trouble.
-    pub(crate) fn is_meant(self) -> bool {
+    pub(crate) fn is_deliberate(self) -> bool {
         matches!(
             (self.kind, self.retry_after),
             (Kind::RateLimitRejected, _) | (Kind::CircuitBroken, None)

@@ -100,26 +100,26 @@ impl Tally {
     pub(crate) fn is_troubled(&self) -> bool {
         let is_many = |part: u64, whole: u64| part > 0 && part * ONE_IN >= whole;
         // One caller's flood must neither look like trouble nor hide the trouble of the others.
-        let meant = self.over_own_quota + self.isolated;
-        let calls = self.calls.saturating_sub(meant);
-        is_many(self.give_ups.saturating_sub(meant) + self.stale_on_error, calls)
+        let deliberate = self.over_own_quota + self.isolated;
+        let calls = self.calls.saturating_sub(deliberate);
+        is_many(self.give_ups.saturating_sub(deliberate) + self.stale_on_error, calls)
             || is_many(self.failed_attempts, calls + self.retries + self.hedges)
             || (self.abandoned >= FEWEST_ABANDONED && self.abandoned * 2 > calls)
     }
 
     /// The calls that no quota or isolation refused. Only they say anything of the dependency.
-    pub(crate) fn telling(&self) -> u64 {
+    pub(crate) fn admitted(&self) -> u64 {
         self.calls.saturating_sub(self.over_quota + self.isolated)
     }
 
     /// Whether most calls got a stale answer in place of a fault.
     pub(crate) fn is_mostly_stale(&self) -> bool {
-        self.stale_on_error * 2 > self.telling()
+        self.stale_on_error * 2 > self.admitted()
     }
 
     /// Whether most calls got no good answer.
     pub(crate) fn is_mostly_lost(&self) -> bool {
         let give_ups = self.give_ups.saturating_sub(self.over_quota + self.isolated);
-        (give_ups + self.abandoned + self.failures.min(self.failed_attempts)) * 2 > self.telling()
+        (give_ups + self.abandoned + self.failures.min(self.failed_attempts)) * 2 > self.admitted()
     }
 }

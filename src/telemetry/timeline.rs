@@ -183,7 +183,7 @@ impl Finished {
     /// The newest calls: those of the last 10 s, or else of the minute.
     pub fn newest(&self) -> Tally {
         let newest = self.0.total(PERIOD);
-        if newest.telling() > 0 { newest } else { self.0.total(MINUTE) }
+        if newest.admitted() > 0 { newest } else { self.0.total(MINUTE) }
     }
 
     /// Whether most of the newest calls are lost.

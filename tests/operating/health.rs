@@ -239,6 +239,7 @@ async fn each_hedge_that_times_out_is_a_failed_attempt() {
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_at_its_own_bulkhead_leaves_the_policy_healthy() {
+    let log = crate::support::observe::Log::of_tracing();
     let registry = observed("bulkhead = { max_concurrency = 1, per = 'header:x-api-key' }");
     let slow = tower::service_fn(async |_: http::Request<String>| {
         sleep(std::time::Duration::from_secs(1)).await;
@@ -253,6 +254,7 @@ async fn a_caller_at_its_own_bulkhead_leaves_the_policy_healthy() {
     .await;
     let PolicyStatus { health, last_minute, callers_over_quota, .. } = status(&registry);
     assert_eq!((health, last_minute.tally.successes, callers_over_quota), (Health::Healthy, 2, 1));
+    assert_eq!(log.with("begun to fail"), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

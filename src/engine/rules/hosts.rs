@@ -16,6 +16,8 @@ pub struct Hosts {
     called: [OnceLock<Box<str>>; 8],
     /// Those that endpoints stand for, whatever a reload says.
     accepted: GrowOnlyMap<()>,
+    /// Nearly every policy has only this one, and comparing it is cheaper than hashing it.
+    first_accepted: OnceLock<Box<str>>,
     accepted_count: AtomicUsize,
 }
 
@@ -33,8 +35,10 @@ impl Hosts {
         self.called.iter().filter_map(|slot| Some(&**slot.get()?))
     }
 
+    #[inline]
     pub fn is_accepted(&self, host: &str) -> bool {
-        self.accepted.get(host).is_some()
+        self.first_accepted.get().is_some_and(|first| **first == *host)
+            || self.accepted.get(host).is_some()
     }
 
     /// Remembers that a request's host was accepted, if there is room.
@@ -45,6 +49,7 @@ impl Hosts {
     }
 
     pub fn accept(&self, host: &str) {
+        self.first_accepted.get_or_init(|| host.into());
         if self.accepted.insert(host, ()) {
             self.accepted_count.fetch_add(1, Relaxed);
         }

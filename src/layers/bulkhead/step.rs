@@ -9,13 +9,14 @@ use super::sampler::{self, Arrival, Sampler};
 use super::slots::Slots;
 use super::waiter::Waiter;
 use super::{Bulkhead, Release, Shared};
-use crate::engine::keyed::{Entry, Key};
+use crate::engine::keyed::Entry;
 use crate::engine::nesting::{self, Address, Loan};
 use crate::engine::rules::Rules;
 use crate::engine::{
     BodyEnd, Cancel, ExecutionPlan, GuardsBody, Has, Hold, Note, Orphan, Step, StepContext,
 };
 use crate::errors::outcome::{Outcome, Refusal};
+use crate::options::Per;
 use crate::telemetry::{Counted, Metric, OperationId, Reporter, Side};
 use crate::util::time::nanos;
 
@@ -107,7 +108,11 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
             && matches!(state, State::Outside | State::Queued(_))
         {
             if let Err(refusal) = ready!(state.poll_enter(bulkhead, waited, call, cx)) {
-                bulkhead.report_over_quota(call);
+                // A fixed limit for each caller is that caller's quota.
+                let per = &bulkhead.options.per;
+                if !bulkhead.options.adaptive && !matches!(per, Per::Policy | Per::Operation) {
+                    call.note_over_quota(per);
+                }
                 return Poll::Ready(call.refuse(refusal));
             }
             if bulkhead.options.adaptive && !state.is_borrowed() {
@@ -174,17 +179,6 @@ impl<Set: Has<Bulkhead>, Inner: Step<Set>> Step<Set> for BulkheadStep<Inner> {
 impl Bulkhead {
     fn full(&self, entry: &Entry<Slots>) -> Refusal {
         Refusal::Bulkhead { limit: self.shared.slots_by_key.get(entry).limit(&self.shared.limit) }
-    }
-
-    /// A fixed limit for each caller is that caller's quota, so its refusal is no trouble of the policy.
-    #[cold]
-    fn report_over_quota<Set: Has<Self>>(&self, call: &StepContext<'_, Set>) {
-        if !self.options.adaptive
-            && call.history.attempts == 0
-            && let Ok(Key::Hashed(caller)) = call.key(&self.options.per)
-        {
-            call.rules().identity.traffic.over_quota(Some(caller));
-        }
     }
 
     /// Returns whether the next call may need this one's slot. Under a fixed limit it always may.

@@ -92,6 +92,7 @@ impl Estimate {
     }
 
     /// `typical` is moved along by each answer.
+    #[inline]
     pub fn end(&mut self, sample: Sample, typical: &mut Option<f32>, age: Age) {
         self.in_flight = self.in_flight.saturating_sub(1);
         let weight = ((age.rounds - self.sampled) as f32 / STALE_ROUNDS).clamp(LEAST_WEIGHT, 1.0);

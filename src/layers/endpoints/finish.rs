@@ -207,13 +207,12 @@ impl Endpoints {
 
     /// Has `work` end an attempt, and reports that attempt.
     fn change<R>(&self, lease: Lease, work: impl FnOnce(&mut Pool) -> R) -> R {
-        let is_recording = is_recording();
-        let (answer, measured) = self.shared.change(|pool| {
-            (work(pool), is_recording.then(|| (pool.name(lease.id), pool.gauges(lease.id))))
-        });
-        if let Some((endpoint, gauges)) = measured {
-            self.shared.report.attempt(&endpoint, gauges);
+        if !is_recording() {
+            return self.shared.change(work);
         }
+        let (answer, endpoint, gauges) =
+            self.shared.change(|pool| (work(pool), pool.name(lease.id), pool.gauges(lease.id)));
+        self.shared.report.attempt(&endpoint, gauges);
         answer
     }
 }

@@ -33,6 +33,7 @@ impl AllowedHosts {
     }
 
     /// Lets a request with this host go to an endpoint, now and after any reload, or refuses it.
+    #[inline]
     pub fn admit(&self, host: &str, rules: &Rules) -> Result<(), Refusal> {
         if rules.resources.hosts.is_accepted(host) { Ok(()) } else { self.admit_new(host, rules) }
     }

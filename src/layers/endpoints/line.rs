@@ -1,55 +1,77 @@
-//! Calls that wait for any endpoint to have quota take turns, in order of arrival.
+//! Calls that wait for any endpoint to have quota take turns, by priority and then by arrival.
 
-use std::collections::HashMap;
-use std::pin::Pin;
-use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::sync::{Mutex as FairLock, OwnedMutexGuard};
 
 use super::pool::Caller;
 use crate::layers::server_limits::Segment;
+use crate::options::Priority;
 
 /// Paths wait apart, since each may have a quota of its own.
 pub type LineKey = (Caller, Segment);
 
+/// A line, the rank of a priority, and a number that grows with each arrival.
+type Place = (LineKey, usize, u64);
+
+#[derive(Clone, Default)]
+pub struct Lines(Arc<Mutex<Waiting>>);
+
 #[derive(Default)]
-pub struct Lines(Mutex<HashMap<LineKey, Weak<FairLock<()>>>>);
+struct Waiting {
+    places: BTreeMap<Place, Waker>,
+    arrivals: u64,
+}
+
+impl Waiting {
+    fn first(&self, line: LineKey) -> Option<(&Place, &Waker)> {
+        self.places.range((line, 0, 0)..=(line, usize::MAX, u64::MAX)).next()
+    }
+}
 
 /// A call's place in a line, which it leaves by being dropped.
-pub enum Turn {
-    Behind(Mutex<Pin<Box<dyn Future<Output = OwnedMutexGuard<()>> + Send>>>),
-    First { _guard: OwnedMutexGuard<()> },
+pub struct Turn {
+    lines: Lines,
+    place: Place,
 }
 
 impl Lines {
-    /// Returns a place behind the calls that wait, if there are any.
-    pub fn join(&self, key: LineKey) -> Option<Turn> {
-        self.0.lock().get(&key)?.upgrade().map(Turn::at_end_of)
+    pub fn has_calls(&self, line: LineKey) -> bool {
+        self.0.lock().first(line).is_some()
     }
 
-    pub fn join_or_open(&self, key: LineKey) -> Turn {
-        let mut lines = self.0.lock();
-        if lines.len() == lines.capacity() {
-            lines.retain(|_, line| line.strong_count() > 0);
-        }
-        let line = lines.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        lines.insert(key, Arc::downgrade(&line));
-        Turn::at_end_of(line)
+    pub fn join(&self, line: LineKey, priority: Priority) -> Turn {
+        let mut waiting = self.0.lock();
+        waiting.arrivals += 1;
+        let place = (line, priority.rank(), waiting.arrivals);
+        waiting.places.insert(place, Waker::noop().clone());
+        Turn { lines: self.clone(), place }
     }
 }
 
 impl Turn {
-    fn at_end_of(line: Arc<FairLock<()>>) -> Self {
-        Self::Behind(Mutex::new(Box::pin(line.lock_owned())))
+    /// Is ready while this call is the first in its line. A call of a higher priority may pass it.
+    pub fn poll(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut waiting = self.lines.0.lock();
+        let old = waiting.places.insert(self.place, cx.waker().clone());
+        let is_first = waiting.first(self.place.0).is_some_and(|(first, _)| *first == self.place);
+        // Dropping a waker can run any code.
+        drop((waiting, old));
+        if is_first { Poll::Ready(()) } else { Poll::Pending }
     }
+}
 
-    pub fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
-        if let Self::Behind(lock) = self {
-            let _guard = ready!(lock.get_mut().as_mut().poll(&mut Context::from_waker(cx.waker())));
-            *self = Self::First { _guard };
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let mut waiting = self.lines.0.lock();
+        let own = waiting.places.remove(&self.place);
+        let next = waiting.first(self.place.0).filter(|(first, _)| **first > self.place);
+        let next = next.map(|(_, waker)| waker.clone());
+        drop((waiting, own));
+        if let Some(next) = next {
+            next.wake();
         }
-        Poll::Ready(())
     }
 }

@@ -7,6 +7,7 @@ use super::Endpoints;
 use super::estimate::Sample;
 use super::pool::{Lease, NextChoice};
 use super::step::State;
+use super::waits::following;
 use crate::engine::rules::Rules;
 use crate::engine::{Has, StepContext};
 use crate::errors::BoxError;
@@ -48,25 +49,82 @@ impl Endpoints {
         if let Some(host) = call.protocol().host() {
             self.hosts.admit(host, call.rules())?;
         }
+        if let Some((lease, endpoint)) = self.pick_at_once(call)
+            && self.aim(lease, endpoint, state, call)
+        {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_pick_slowly(state, call, cx)
+    }
+
+    /// Picks for a first attempt that has no rest, quota, look-up or health check to mind.
+    #[inline]
+    fn pick_at_once<Set: Has<Self>>(
+        &self,
+        call: &mut StepContext<'_, Set>,
+    ) -> Option<(Lease, Endpoint)> {
+        let is_plain = self.health_check.is_none() && following(call.rules()).is_none();
+        if !is_plain || !call.own::<Self>().is_before_first() {
+            return None;
+        }
+        if let Some(look_ups) = &self.look_ups {
+            look_ups.keep_running();
+        }
+        // The request would be gone by the time that its answer asks for a wait.
+        if !call.protocol().keeps_head() {
+            self.caller(call);
+        }
+        let now = call.now();
+        self.shared.change(|pool| {
+            if pool.awaits_addresses || !pool.rests.is_empty() {
+                return None;
+            }
+            let lease = pool.pick(None, true, now)?;
+            Some((lease, pool.endpoint(lease.id)?))
+        })
+    }
+
+    #[inline(never)]
+    fn poll_pick_slowly<Set: Has<Self>>(
+        &self,
+        state: &mut State,
+        call: &mut StepContext<'_, Set>,
+        cx: &Context<'_>,
+    ) -> Poll<Result<(), Refusal>> {
         for _ in 0..MOST_PICKS {
             *state = State::Waiting;
             let picked = ready!(self.poll_lease(call, cx));
             Self::leave_line(call);
             *state = State::Idle;
             let (lease, endpoint) = picked?;
-            call.own::<Self>().add(lease.id);
-            // The user's function may run next, and a panic in it must find the lease.
-            *state = State::Picked(lease);
-            let Err(why) = call.request.aim(&endpoint) else {
-                call.lane.endpoint = Some(endpoint);
+            if self.aim(lease, endpoint, state, call) {
                 return Poll::Ready(Ok(()));
-            };
-            *state = State::Idle;
-            // It is no fault of the endpoint's, but a reason to prefer the others.
-            self.end(lease, Sample::Fault(Duration::ZERO), Health::Neutral, call.now(), |_| ());
-            warn_of_no_client(&endpoint, &why, call.rules());
+            }
         }
         Poll::Ready(Err(Refusal::MissingClient))
+    }
+
+    /// Returns whether there is a client for the endpoint. If there is none, the lease has ended.
+    #[inline(always)]
+    fn aim<Set: Has<Self>>(
+        &self,
+        lease: Lease,
+        endpoint: Endpoint,
+        state: &mut State,
+        call: &mut StepContext<'_, Set>,
+    ) -> bool {
+        call.own::<Self>().add(lease.id);
+        // The user's function may run next, and a panic in it must find the lease.
+        *state = State::Picked(lease);
+        let Err(why) = call.request.aim(&endpoint) else {
+            call.lane.endpoint = Some(endpoint);
+            return true;
+        };
+        *state = State::Idle;
+        // It is no fault of the endpoint's, but a reason to prefer the others.
+        self.end(lease, Sample::Fault(Duration::ZERO), Health::Neutral, call.now(), |_| ());
+        warn_of_no_client(&endpoint, &why, call.rules());
+        false
     }
 
     fn poll_lease<Set: Has<Endpoints>>(

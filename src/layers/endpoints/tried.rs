@@ -1,5 +1,7 @@
 //! The endpoints that one call has been to. All its hedges share the list.
 
+use std::num::NonZero;
+
 use smallvec::SmallVec;
 
 use super::pending::PendingFaults;
@@ -14,7 +16,7 @@ pub type EndpointId = u16;
 #[derive(Default)]
 pub struct Visits {
     first: Option<EndpointId>,
-    pub caller: Caller,
+    pub caller: Option<NonZero<Caller>>,
     all: Option<Box<Details>>,
 }
 

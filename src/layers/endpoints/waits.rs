@@ -1,12 +1,12 @@
 //! Tells the pool whose attempt it chooses for, and what endpoints have asked of that caller.
 
 use std::hash::{BuildHasher, Hasher};
+use std::num::NonZero;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
-
 use smallvec::SmallVec;
 
 use super::Endpoints;
@@ -16,7 +16,6 @@ use super::tried::EndpointId;
 use crate::engine::rules::Rules;
 use crate::engine::{Has, LimiterTerms, StepContext};
 use crate::errors::outcome::{Outcome, Refusal};
-
 use crate::layers::server_limits::{Position, Reply, Segment, says_too_many};
 use crate::options::Per;
 use crate::util::time::Moment;
@@ -32,7 +31,10 @@ pub struct Waits {
     pub turn: Option<(Turn, Moment)>,
 }
 
-fn caller<Set: Has<Endpoints>>(endpoints: &Endpoints, call: &StepContext<'_, Set>) -> Caller {
+fn identify<Set: Has<Endpoints>>(
+    endpoints: &Endpoints,
+    call: &StepContext<'_, Set>,
+) -> NonZero<Caller> {
     let mut hasher = HASHER.build_hasher();
     if let Some((_, headers)) = call.protocol().path_and_headers() {
         endpoints.credentials.feed(headers, &mut hasher);
@@ -44,24 +46,26 @@ fn caller<Set: Has<Endpoints>>(endpoints: &Endpoints, call: &StepContext<'_, Set
         }
         Some(per) => _ = call.protocol().identify(per, call.rules(), &mut hasher),
     }
-    hasher.finish() as Caller
+    NonZero::new(hasher.finish() as Caller).unwrap_or(NonZero::<Caller>::MIN)
 }
 
-fn following(rules: &Rules) -> Option<&LimiterTerms> {
+pub(super) fn following(rules: &Rules) -> Option<&LimiterTerms> {
     rules.needs.limiter.as_ref().filter(|limiter| limiter.follows_server)
 }
 
 impl Endpoints {
-    #[inline]
+    /// Works out whose call this is, once. That must be done while the request is still there.
+    pub(super) fn caller<Set: Has<Self>>(&self, call: &mut StepContext<'_, Set>) -> Caller {
+        let caller = call.own::<Self>().caller.unwrap_or_else(|| identify(self, call));
+        call.own::<Self>().caller = Some(caller);
+        caller.get()
+    }
+
     pub(super) fn asking<Set: Has<Self>>(&self, call: &mut StepContext<'_, Set>) -> Asking {
-        // The request may be gone by the time that its answer asks for a wait.
-        if call.own::<Self>().is_before_first() {
-            call.own::<Self>().caller = caller(self, call);
-        }
         let charge = following(call.rules()).map(|_| {
             (call.protocol().charge().cost.map_or(1, |cost| cost.amount), Segment::of(call))
         });
-        Asking { caller: call.own::<Self>().caller, charge }
+        Asking { caller: self.caller(call), charge }
     }
 
     /// Returns until when the call may wait for quota: the rate limiter's `max_wait`, or its deadline.
@@ -82,11 +86,12 @@ impl Endpoints {
     ) -> Poll<Result<(), Refusal>> {
         let Some((_, segment)) = asking.charge else { return Poll::Ready(Ok(())) };
         let (now, latest) = (call.now(), Self::latest(call));
+        let (line, priority) = ((asking.caller, segment), call.priority());
         let place = &mut call.own::<Self>().tried().waits.turn;
-        if place.is_none() {
-            *place = self.shared.lines.join((asking.caller, segment)).map(|turn| (turn, now));
+        if place.is_none() && self.shared.lines.has_calls(line) {
+            *place = Some((self.shared.lines.join(line, priority), now));
         }
-        if place.as_mut().is_none_or(|(turn, _)| turn.poll(cx).is_ready()) {
+        if place.as_ref().is_none_or(|(turn, _)| turn.poll(cx).is_ready()) {
             return Poll::Ready(Ok(()));
         }
         if now < latest && call.may_wait(cx) {
@@ -109,7 +114,8 @@ impl Endpoints {
         if until > Self::latest(call) || !call.may_wait(cx) {
             return Poll::Ready(Self::reject(until.since(now), call));
         }
-        let join = || (self.shared.lines.join_or_open((asking.caller, segment)), now);
+        let (line, priority) = ((asking.caller, segment), call.priority());
+        let join = || (self.shared.lines.join(line, priority), now);
         // A line that it opens is its own at once. If another thread was quicker, the next poll waits.
         _ = call.own::<Self>().tried().waits.turn.get_or_insert_with(join).0.poll(cx);
         ready!(call.poll_until(until));
@@ -117,8 +123,10 @@ impl Endpoints {
         Poll::Pending
     }
 
-    fn reject<Set: Has<Self>>(retry_after: Duration, call: &StepContext<'_, Set>) -> Refusal {
-        let (limit, window) = following(call.rules()).map(|it| it.limit).unwrap_or_default();
+    fn reject<Set: Has<Self>>(retry_after: Duration, call: &mut StepContext<'_, Set>) -> Refusal {
+        let terms = following(call.rules());
+        call.note_over_quota(terms.map_or(&Per::Policy, |it| &it.per));
+        let (limit, window) = terms.map(|it| it.limit).unwrap_or_default();
         Refusal::RateLimit { limit, window, retry_after }
     }
 
@@ -154,7 +162,7 @@ impl Endpoints {
         outcome: &Outcome,
         call: &mut StepContext<'_, Set>,
     ) {
-        let (caller, now, terms) = (call.own::<Self>().caller, call.now(), following(call.rules()));
+        let (caller, now, terms) = (self.caller(call), call.now(), following(call.rules()));
         let reply = terms.map(|_| Reply::of(outcome, call));
         let plea = match outcome {
             Outcome::Failed(failure)

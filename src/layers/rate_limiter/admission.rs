@@ -11,7 +11,7 @@ use super::quota::Quota;
 use super::settle::tell_caller;
 use super::shared::Booking;
 use super::{QuotaEviction, RateLimiter, StepRole};
-use crate::engine::keyed::{Entry, Key};
+use crate::engine::keyed::Entry;
 use crate::engine::{Has, StepContext};
 use crate::errors::outcome::Refusal;
 use crate::layers::server_limits::{Position, Segment};
@@ -205,7 +205,7 @@ impl RateLimiter {
             }
             Some(refusal) => {
                 if !admission.lacks_store && !matches!(refusal, Refusal::MissingPeer) {
-                    self.report_over_quota(call);
+                    call.note_over_quota(&self.options.per);
                 }
                 tell_caller(admission, None, call);
                 *slot = None;
@@ -214,18 +214,6 @@ impl RateLimiter {
             None => {}
         }
         Poll::Ready(Ok(()))
-    }
-
-    #[cold]
-    fn report_over_quota<Set: Has<RateLimiter>>(&self, call: &StepContext<'_, Set>) {
-        let traffic = &call.rules().identity.traffic;
-        // A call whose retry or hedge is refused ends by what its earlier attempts come to.
-        if traffic.is_kept() && call.history.attempts == 0 {
-            traffic.over_quota(match call.key(&self.options.per) {
-                Ok(Key::Hashed(caller)) => Some(caller),
-                _ => None,
-            });
-        }
     }
 
     fn poll_stages<Set: Has<RateLimiter>>(

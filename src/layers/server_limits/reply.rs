@@ -57,7 +57,7 @@ pub fn says_too_many(verdict: &Verdict) -> bool {
 }
 
 /// The hash of the first segment of a request's path, by which a named quota is found.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Segment(u64);
 
 impl Segment {

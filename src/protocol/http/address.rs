@@ -1,7 +1,9 @@
 //! Addresses a request to an endpoint.
 
+use std::net::SocketAddr;
+
 use http::header::{AUTHORIZATION, HOST};
-use http::uri::PathAndQuery;
+use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri, Version};
 
 use super::HttpRequest;
@@ -41,10 +43,10 @@ pub fn send_to<Req: HttpRequest>(mut endpoint: Endpoint, head: &mut Req::Head) {
 
 /// Gives a URI the endpoint's scheme, host, port and prefix.
 pub fn replace_in(uri: &mut Uri, Endpoint { url, address }: &Endpoint) {
-    let address = address.and_then(|address| address.to_string().parse().ok());
     let mut parts = std::mem::take(uri).into_parts();
     parts.scheme = Some(url.scheme.clone());
-    parts.authority = Some(address.unwrap_or_else(|| url.authority.clone()));
+    parts.authority =
+        address.as_ref().and_then(authority_of).or_else(|| Some(url.authority.clone()));
     let target = parts.path_and_query.get_or_insert_with(|| PathAndQuery::from_static("/"));
     if !url.prefix.is_empty() && target.path() != "*" {
         parts.path_and_query = prefixed(&url.prefix, target);
@@ -53,7 +55,13 @@ pub fn replace_in(uri: &mut Uri, Endpoint { url, address }: &Endpoint) {
     *uri = Uri::from_parts(parts).unwrap_or_default();
 }
 
+#[inline(never)]
+fn authority_of(address: &SocketAddr) -> Option<Authority> {
+    address.to_string().parse().ok()
+}
+
 /// Resolves `..` first, or a request could take the endpoint's key to a path outside the prefix.
+#[inline(never)]
 fn prefixed(prefix: &str, target: &PathAndQuery) -> Option<PathAndQuery> {
     let mut whole = String::from(prefix);
     for segment in target.path().split('/').skip(1) {

@@ -294,6 +294,10 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
         Some((view.path, view.headers))
     }
 
+    fn keeps_head(&self) -> bool {
+        self.keep_head
+    }
+
     fn head(&self) -> Option<Parts> {
         Req::parts(self.head.as_ref()?)
     }

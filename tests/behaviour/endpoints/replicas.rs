@@ -37,6 +37,7 @@ pub struct Replicas {
     pub clock: Clock,
     /// The `Idempotency-Key` of its requests. An empty one is none.
     pub key: &'static str,
+    pub priority: tower_policy::Priority,
     moods: Arc<Mutex<HashMap<String, Mood>>>,
     /// Each attempt's host and time.
     seen: Arc<Mutex<Vec<(String, f64)>>>,
@@ -49,6 +50,7 @@ impl Replicas {
             registry: registry(tables),
             clock: Clock::start(),
             key: "",
+            priority: Default::default(),
             moods: Arc::default(),
             seen: Arc::default(),
         }
@@ -111,6 +113,7 @@ impl Replicas {
             .method(method)
             .uri("http://p/")
             .header("idempotency-key", self.key)
+            .extension(self.priority)
             .body(Body::empty());
         let status = match client.oneshot(request.unwrap()).await {
             Ok(response) => {

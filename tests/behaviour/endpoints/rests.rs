@@ -1,6 +1,7 @@
 //! An endpoint that asks for a wait.
 
 use http::Method;
+use tower_policy::Priority;
 
 use super::prelude::*;
 
@@ -156,4 +157,18 @@ async fn calls_that_wait_for_quota_go_in_order_of_arrival() {
     replicas.set("a", Says(200, "ratelimit", "a;r=0;t=1")).get().await;
     let waits: Vec<_> = replicas.traffic(4).await.into_iter().map(|(_, took)| took).collect();
     assert_eq!(waits, [1.0, 1.99, 2.98, 3.97]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_of_a_higher_priority_passes_those_that_wait_for_quota() {
+    let replicas = Replicas::under(&format!("{FOLLOW}endpoints.urls = ['http://a']"));
+    replicas.set("a", Says(200, "ratelimit", "a;r=0;t=1")).get().await;
+    let critical = async {
+        sleep(secs(0.5)).await;
+        let mut replicas = replicas.clone();
+        replicas.priority = Priority::Critical;
+        replicas.get().await
+    };
+    let (normal, critical) = tokio::join!(replicas.traffic(2), critical);
+    assert_eq!((critical, normal), ((200, 0.5), vec![(200, 2.0), (200, 2.99)]));
 }

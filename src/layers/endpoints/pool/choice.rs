@@ -199,17 +199,16 @@ impl Pool {
         let first = ((random >> 32) * count) >> 32;
         let other = (u64::from(random as u32) * (count - 1)) >> 32;
         let [a, b] = [first, other + u64::from(other >= first)].map(|at| ids[at as usize]);
-        let busiest = self.member(a).estimate.load().max(self.member(b).estimate.load());
-        let cost = |id| {
-            let (member, typical) = (self.member(id), self.typical.unwrap_or_default());
-            member.estimate.cost(typical, busiest, self.age(now)) - member.discount
-        };
-        match [a, b].map(|id| self.skips_pick(id, now)) {
-            [true, false] => b,
-            [false, true] => a,
-            _ if cost(b) < cost(a) => b,
-            _ => a,
+        match (self.skips_pick(a, now), self.skips_pick(b, now)) {
+            (true, false) => return b,
+            (false, true) => return a,
+            _ => {}
         }
+        let (first, second) = (self.member(a), self.member(b));
+        let busiest = first.estimate.load().max(second.estimate.load());
+        let (typical, age) = (self.typical.unwrap_or_default(), self.age(now));
+        let cost = |member: &Member| member.estimate.cost(typical, busiest, age) - member.discount;
+        if cost(second) < cost(first) { b } else { a }
     }
 
     /// Returns whether an endpoint in its slow start passes up this pick.

@@ -75,6 +75,7 @@ impl Pool {
     }
 
     /// Ends an attempt. Its health is [recorded](Self::record) apart, since a body may yet fail.
+    #[inline]
     pub fn end(&mut self, lease: Lease, sample: Sample, now: Moment) {
         let age = self.age(now);
         let member = &mut self.members[usize::from(lease.id)];
@@ -116,6 +117,7 @@ impl Pool {
         self.release_if_unused(lease.id);
     }
 
+    #[inline]
     pub fn record(&mut self, lease: Lease, health: Health, now: Moment) {
         let member = self.member(lease.id);
         let is_clean = member.streak == 0
@@ -128,6 +130,7 @@ impl Pool {
     }
 
     /// `streak` is the number of faults that came just before it.
+    #[inline]
     fn count_success(&mut self, id: EndpointId, streak: u32) {
         self.background_errors.add(streak, 1);
         self.results.add(false);

@@ -157,9 +157,17 @@ impl Pool {
 
     /// Drops the URL and frees the id of a member that has left, once its attempts and their
     /// bodies have ended.
+    #[inline]
     fn release_if_unused(&mut self, id: EndpointId) {
-        let member = self.member_mut(id);
-        if !member.is_listed && member.estimate.load() == 0 && member.url.take().is_some() {
+        let member = self.member(id);
+        if !member.is_listed && member.estimate.load() == 0 {
+            self.release(id);
+        }
+    }
+
+    #[cold]
+    fn release(&mut self, id: EndpointId) {
+        if self.member_mut(id).url.take().is_some() {
             self.free.push(id);
             self.rests.forget(&rests::Scope::Endpoint(id));
         }
@@ -223,6 +231,7 @@ impl Pool {
         self.index.file(id, filing);
     }
 
+    #[inline]
     fn count_pick(&mut self, id: EndpointId, now: Moment) {
         if self.span_ends <= now {
             self.span_ends = now + SPAN;
