@@ -81,19 +81,23 @@ impl Config {
     }
 
     /// A variable names its endpoint by position. Refuses a configuration in which the key that one
-    /// gave to a host in `before` would go to another.
+    /// gave to an endpoint in `before` would go to another.
     pub(crate) fn keeps_keys_of(&self, before: &Self) -> Result<(), ConfigError> {
-        let host = |url: &str| url.parse::<EndpointUrl>().ok().map(|url| url.host().to_owned());
-        let known: BTreeSet<_> = before
-            .section
-            .iter()
-            .flat_map(Node::headers_from_variables)
-            .map(|(key, url)| (key.text(), host(url)))
-            .collect();
-        for (key, url) in self.section.iter().flat_map(Node::headers_from_variables) {
-            let is_old = known.iter().any(|(known, _)| *known == key.text());
-            if is_old && !known.contains(&(key.text(), host(url))) {
-                return Err(key.error("this would now go to another host; keep each endpoint at its place in the list, or restart with variables that match"));
+        fn keys(config: &Config) -> impl Iterator<Item = (&Node, EndpointUrl)> {
+            let all = config.section.iter().flat_map(Node::headers_from_variables);
+            all.filter_map(|(key, url)| Some((key, url.parse().ok()?)))
+        }
+        let lists = before.policies().filter_map(|(_, options)| options.endpoints.as_ref());
+        let listed: BTreeSet<_> = lists.flat_map(|it| it.all()).map(|it| it.url.name()).collect();
+        for (key, url) in keys(self) {
+            // An endpoint may get another path, unless that makes it one that was listed beside it.
+            let is_same = |old: &EndpointUrl| {
+                old.name() == url.name()
+                    || (old.authority == url.authority && !listed.contains(url.name()))
+            };
+            let mut holders = keys(before).filter(|(old, _)| old.text() == key.text()).peekable();
+            if holders.peek().is_some() && !holders.any(|(_, old)| is_same(&old)) {
+                return Err(key.error("this would now go to another host or endpoint; keep each endpoint at its place in the list, or restart with variables that match"));
             }
         }
         Ok(())

@@ -42,6 +42,8 @@ pub struct LimiterTerms {
     pub per: Per,
     /// Whether attempts keep to the quotas that the server reports.
     pub follows_server: bool,
+    /// Whether it admits a call as a whole, outside the timeout, and not each attempt.
+    pub counts_calls: bool,
     pub max_wait: Duration,
     /// The longest that a server can hold a key.
     pub longest_hold: Duration,

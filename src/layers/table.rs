@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::circuit_breaker::{AttemptBreakerStep, Breaker};
+use super::endpoints::QuotaGate;
 use super::rate_limiter::AttemptLimiterStep;
 use super::strategies::strategies;
 use super::*;
@@ -18,7 +19,7 @@ strategies! {
     /// Turns calls away while the process is short of CPU.
     load_shedding: LoadSheddingOptions => load_shedding::LoadShedding;
     /// Admits at most so many calls in any span of time.
-    rate_limiter: RateLimiterOptions => rate_limiter::RateLimiter;
+    rate_limiter: RateLimiterOptions => rate_limiter::RateLimiter, then QuotaGate;
     /// Limits the time of a whole call.
     timeout: TimeoutOptions => timeout::Timeout;
     /// Starts another attempt when the first is slow.

@@ -82,11 +82,6 @@ impl EndpointUrl {
         self.authorization == other.authorization && self.headers == other.headers
     }
 
-    /// Whether its own value replaces that of a request's header.
-    pub(crate) fn replaces(&self, name: &HeaderName) -> bool {
-        self.headers.contains_key(name) || (name == AUTHORIZATION && self.authorization.is_some())
-    }
-
     /// Whether there is something to look up.
     pub(crate) fn has_a_name(&self) -> bool {
         self.host().parse::<IpAddr>().is_err()

@@ -105,3 +105,20 @@ fn a_reload_moves_no_variables_key_to_another_host() {
         Ok(())
     });
 }
+
+#[test]
+fn a_reload_moves_no_variables_key_to_another_port_or_path_in_the_list() {
+    for [first, second] in [["http://a:1", "http://a:2"], ["http://a/eu", "http://a/us"]] {
+        Jail::expect_with(|jail| {
+            let file = |urls: &[&str]| format!("resilience.policies.p.endpoints.urls = {urls:?}");
+            jail.create_file("policies.toml", &file(&[first, second]))?;
+            jail.set_env("RESILIENCE__POLICIES__P__ENDPOINTS__URLS__0__HEADERS__API_KEY", "secret");
+            let registry = Registry::from_file("policies.toml").unwrap();
+            for urls in [&[second, first][..], &[second]] {
+                jail.create_file("policies.toml", &file(urls))?;
+                assert!(registry.reload().unwrap_err().to_string().contains("another host"));
+            }
+            Ok(())
+        });
+    }
+}

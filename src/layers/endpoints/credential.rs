@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use http::header::{AUTHORIZATION, COOKIE};
 use http::{HeaderMap, HeaderName};
 
-use super::EndpointsOptions;
+use super::{EndpointsOptions, WeightedUrl};
 
 /// Vendors name their headers freely, as in `x-api-key`, `Ocp-Apim-Subscription-Key` and `X-Vault-Token`.
 fn is_credential(name: &HeaderName) -> bool {
@@ -16,15 +16,27 @@ fn is_credential(name: &HeaderName) -> bool {
     name == AUTHORIZATION || (seems_secret && !NEW_EACH_TIME.iter().any(|word| text.contains(word)))
 }
 
-/// The credentials that every endpoint sets itself, so that a request's own never arrive.
+/// The headers in which endpoints send keys of their own. It is empty unless every endpoint has one.
+/// Providers name that header differently, and a request's own value in it is not their credential.
 pub struct OwnCredentials(Vec<HeaderName>);
 
 impl OwnCredentials {
     pub fn of(options: &EndpointsOptions) -> Self {
-        let first =
-            options.all().next().into_iter().flat_map(|first| first.url.headers.keys().cloned());
-        let is_replaced = |name: &HeaderName| options.all().all(|it| it.url.replaces(name));
-        Self(first.chain([AUTHORIZATION]).filter(is_credential).filter(is_replaced).collect())
+        let mut all = Vec::new();
+        for WeightedUrl { url, .. } in options.all() {
+            let basic = url.authorization.as_ref().map(|_| AUTHORIZATION);
+            let own: Vec<_> =
+                url.headers.keys().cloned().chain(basic).filter(is_credential).collect();
+            if own.is_empty() {
+                return Self(Vec::new());
+            }
+            for name in own {
+                if !all.contains(&name) {
+                    all.push(name);
+                }
+            }
+        }
+        Self(all)
     }
 
     /// Feeds `hasher` with the request's credential. Its cookies count only if there is no other.

@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use super::pool::Caller;
 use crate::layers::server_limits::Segment;
 use crate::options::Priority;
+use crate::util::time::Moment;
 
-/// Paths wait apart, since each may have a quota of its own.
+/// A path with a named quota has a line of its own. All others have the default segment.
 pub type LineKey = (Caller, Segment);
 
-/// A line, the rank of a priority, and a number that grows with each arrival.
-type Place = (LineKey, usize, u64);
+/// A line, the rank of a priority, when the call began, and a number that grows with each arrival.
+/// So a retry, which holds a slot while it waits, goes before the calls that came after its own.
+type Place = (LineKey, usize, Moment, u64);
 
 #[derive(Clone, Default)]
 pub struct Lines(Arc<Mutex<Waiting>>);
@@ -27,7 +29,10 @@ struct Waiting {
 
 impl Waiting {
     fn first(&self, line: LineKey) -> Option<(&Place, &Waker)> {
-        self.places.range((line, 0, 0)..=(line, usize::MAX, u64::MAX)).next()
+        self.places
+            .range((line, 0, Moment::default(), 0)..)
+            .next()
+            .filter(|(place, _)| place.0 == line)
     }
 }
 
@@ -42,10 +47,15 @@ impl Lines {
         self.0.lock().first(line).is_some()
     }
 
-    pub fn join(&self, line: LineKey, priority: Priority) -> Turn {
+    pub fn wake_all(&self) {
+        let wakers: Vec<_> = self.0.lock().places.values().cloned().collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn join(&self, line: LineKey, priority: Priority, began: Moment) -> Turn {
         let mut waiting = self.0.lock();
         waiting.arrivals += 1;
-        let place = (line, priority.rank(), waiting.arrivals);
+        let place = (line, priority.rank(), began, waiting.arrivals);
         waiting.places.insert(place, Waker::noop().clone());
         Turn { lines: self.clone(), place }
     }

@@ -3,6 +3,7 @@ mod credential;
 mod discovery;
 mod estimate;
 mod finish;
+mod gate;
 mod hosts;
 mod inspect;
 mod line;
@@ -24,6 +25,7 @@ pub use background::BACKGROUND_TIMEOUT;
 use background::LookUps;
 use discovery::HealthCheck;
 pub use discovery::Resolve;
+pub use gate::QuotaGate;
 pub use hosts::AllowedHosts;
 pub use inspect::EndpointStatus;
 pub use options::{Balance, EjectionOptions, EndpointsOptions};
@@ -140,6 +142,8 @@ impl Strategy for Endpoints {
             options.resolve_every.map(|every| LookUps::new(every, look_up, shared.clone()));
         *shared.look_ups.lock() = look_ups.as_ref().map_or_else(Weak::new, Arc::downgrade);
         shared.wake_all();
+        // The reload may have brought an endpoint that has quota.
+        shared.lines.wake_all();
         Self {
             shared,
             look_ups,

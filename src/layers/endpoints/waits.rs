@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
 use super::Endpoints;
-use super::line::Turn;
+use super::line::{LineKey, Turn};
 use super::pool::{Asking, Caller, Plea};
 use super::tried::EndpointId;
 use crate::engine::rules::Rules;
@@ -29,6 +29,10 @@ pub struct Waits {
     pub positions: SmallVec<[(EndpointId, Position); 1]>,
     /// Its place among the calls that wait for any endpoint to have quota, and since when it has it.
     pub turn: Option<(Turn, Moment)>,
+    /// How long it had waited as it passed the [gate](super::gate), if it has.
+    pub waited_at_gate: Option<Duration>,
+    /// Whether it has passed the gate in this poll, and has yet to reach the endpoints' step.
+    pub is_passing: bool,
 }
 
 fn identify<Set: Has<Endpoints>>(
@@ -71,10 +75,12 @@ impl Endpoints {
     /// Returns until when the call may wait for quota: the rate limiter's `max_wait`, or its deadline.
     pub(super) fn latest<Set: Has<Self>>(call: &mut StepContext<'_, Set>) -> Moment {
         let (now, max_wait) = (call.now(), following(call.rules()).map(|it| it.max_wait));
-        let since =
+        let joined =
             call.own::<Self>().waits().and_then(|it| it.turn.as_ref()).map_or(now, |it| it.1);
-        (since + max_wait.unwrap_or_default())
-            .min(call.lane.deadline.at() - Duration::from_nanos(1))
+        // A first attempt has one `max_wait` for the limiter's own quota and for the endpoints'.
+        let since = if call.history.attempts == 0 { call.history.started } else { joined };
+        let deadline = call.lane.deadline.min(call.facts.deadline).at();
+        (since + max_wait.unwrap_or_default()).min(deadline - Duration::from_nanos(1))
     }
 
     /// Waits behind the calls that already wait for quota, if there are any.
@@ -84,12 +90,20 @@ impl Endpoints {
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
-        let Some((_, segment)) = asking.charge else { return Poll::Ready(Ok(())) };
+        if asking.charge.is_none() {
+            return Poll::Ready(Ok(()));
+        }
         let (now, latest) = (call.now(), Self::latest(call));
-        let (line, priority) = ((asking.caller, segment), call.priority());
-        let place = &mut call.own::<Self>().tried().waits.turn;
-        if place.is_none() && self.shared.lines.has_calls(line) {
-            *place = Some((self.shared.lines.join(line, priority), now));
+        let (priority, began) = (call.priority(), call.history.started);
+        let Waits { turn: place, is_passing, .. } = &mut call.own::<Self>().tried().waits;
+        if std::mem::take(is_passing) {
+            return Poll::Ready(Ok(()));
+        }
+        if place.is_none()
+            && let line = self.line(asking)
+            && self.shared.lines.has_calls(line)
+        {
+            *place = Some((self.shared.lines.join(line, priority, began), now));
         }
         if place.as_ref().is_none_or(|(turn, _)| turn.poll(cx).is_ready()) {
             return Poll::Ready(Ok(()));
@@ -110,17 +124,21 @@ impl Endpoints {
         call: &mut StepContext<'_, Set>,
         cx: &Context<'_>,
     ) -> Poll<Refusal> {
-        let (now, segment) = (call.now(), asking.charge.unwrap_or_default().1);
+        let now = call.now();
         if until > Self::latest(call) || !call.may_wait(cx) {
             return Poll::Ready(Self::reject(until.since(now), call));
         }
-        let (line, priority) = ((asking.caller, segment), call.priority());
-        let join = || (self.shared.lines.join(line, priority), now);
+        let (priority, began) = (call.priority(), call.history.started);
+        let join = || (self.shared.lines.join(self.line(asking), priority, began), now);
         // A line that it opens is its own at once. If another thread was quicker, the next poll waits.
         _ = call.own::<Self>().tried().waits.turn.get_or_insert_with(join).0.poll(cx);
         ready!(call.poll_until(until));
         crate::util::yield_now(cx);
         Poll::Pending
+    }
+
+    fn line(&self, asking: Asking) -> LineKey {
+        (asking.caller, self.shared.pool.lock().named_segment(asking).unwrap_or_default())
     }
 
     fn reject<Set: Has<Self>>(retry_after: Duration, call: &mut StepContext<'_, Set>) -> Refusal {
@@ -170,9 +188,10 @@ impl Endpoints {
             {
                 let verdict = &failure.verdict;
                 let is_answer = verdict.status.is_some() || verdict.grpc.is_some();
-                // The wait for a key that is still in flight, or for a named quota, binds no other call.
+                // The wait for a key that is still in flight binds no other call, and that for a named
+                // quota which is followed binds only its own paths.
                 if verdict.status == Some(http::StatusCode::CONFLICT)
-                    || Reply::of(outcome, call).name().is_some()
+                    || reply.is_some_and(|reply| reply.name().is_some())
                 {
                     None
                 } else if says_too_many(verdict) && (is_answer || verdict.retry_after.is_some()) {

@@ -164,6 +164,7 @@ impl Strategy for RateLimiter {
         let limiter = Some(LimiterTerms {
             per: self.options.per.clone(),
             follows_server: self.options.follow_server && !self.options.dry_run,
+            counts_calls: self.options.counts == Counts::Calls,
             max_wait: self.options.max_wait,
             longest_hold: self.longest_hold,
             limit: (self.options.max_requests, self.options.window),

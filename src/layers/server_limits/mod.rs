@@ -59,6 +59,10 @@ impl ServerLimits {
         Some(&mut named.allowance)
     }
 
+    pub fn has_named(&self, segment: Segment) -> bool {
+        self.named.iter().any(|named| named.segment == segment)
+    }
+
     /// Returns when the named quota of this segment has room for a call.
     pub fn segment_allows_at(&mut self, segment: Segment, cost: u32, now: Moment) -> Moment {
         self.named(segment).map_or(now, |named| named.allows_at(Demand::one(cost), now))

@@ -4,6 +4,7 @@ use http::Method;
 use tower_policy::Priority;
 
 use super::prelude::*;
+use crate::support::Clock;
 
 const WITH_BACKUP: &str = "endpoints = { urls = ['http://a'], backups = ['http://b'] }\n";
 
@@ -132,7 +133,10 @@ async fn a_new_key_has_a_quota_of_its_own() {
 async fn a_credential_that_the_endpoints_replace_or_a_signature_makes_no_new_caller() {
     let with_keys = "endpoints.urls = [{ url = 'http://a', headers.authorization = 'k' }]\n\
         endpoints.backups = [{ url = 'http://b', headers.authorization = 'k' }]";
+    let with_other_keys = with_keys.replace("b', headers.authorization", "b', headers.x-api-key");
     let cases = [
+        (with_other_keys.as_str(), "authorization", "Bearer "),
+        (&with_other_keys, "cookie", "id="),
         (with_keys, "authorization", "Bearer "),
         (with_keys, "cookie", "id="),
         (WITH_BACKUP, "authorization", "AWS4 Credential=ann, Signature="),
@@ -171,4 +175,90 @@ async fn a_call_of_a_higher_priority_passes_those_that_wait_for_quota() {
     };
     let (normal, critical) = tokio::join!(replicas.traffic(2), critical);
     assert_eq!((critical, normal), ((200, 0.5), vec![(200, 2.0), (200, 2.99)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_for_quota_holds_no_slot_and_spends_none_of_its_timeout() {
+    let tables = "timeout = '1s'\nbulkhead.max_concurrency = 1\nendpoints.urls = ['http://a']";
+    let replicas = Replicas::under(&format!("{FOLLOW}{tables}"));
+    replicas.set("a", Says(200, "ratelimit", "a;r=0;t=2")).get().await;
+    assert_eq!(replicas.traffic(3).await, [(200, 2.0), (200, 3.99), (200, 5.98)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_that_brings_a_backup_sends_the_waiting_calls_there() {
+    let replicas = Replicas::under(&format!("{FOLLOW}endpoints.urls = ['http://a']"));
+    replicas.set("a", Says(429, "retry-after", "12")).get().await;
+    let reload = async {
+        sleep(secs(3.0)).await;
+        replicas.reload(&format!("{FOLLOW}{WITH_BACKUP}"));
+    };
+    assert_eq!(tokio::join!(replicas.get(), reload).0, (200, 3.01));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_hangs_gets_only_its_trials_while_the_other_has_no_quota() {
+    let replicas = Replicas::under(&format!("timeout = '1m'\n{WITH_BACKUP}{FOLLOW}"));
+    replicas.traffic(50).await;
+    replicas.set("a", Hangs).set("b", Says(429, "retry-after", "600"));
+    let later = async {
+        sleep(secs(1.5)).await;
+        replicas.get().await;
+        replicas.traffic(2_000).await
+    };
+    let (.., answers) = tokio::join!(replicas.get(), replicas.get(), later);
+    // The pauses between trials are of 2, 4 and 8 s.
+    assert_eq!(answers.iter().filter(|answer| **answer != (429, 0.0)).count(), 3);
+}
+
+/// Answers with this status and these headers at `a`, and with a 200 elsewhere.
+fn client_of(
+    tables: &str,
+    status: u16,
+    headers: &'static [(&str, &str)],
+) -> impl AsyncFn(&str, Priority) -> u16 {
+    let server = service_fn(move |request: http::Request<String>| async move {
+        let response = http::Response::builder();
+        let with_all = || {
+            headers
+                .iter()
+                .fold(http::Response::builder(), |it, (name, value)| it.header(*name, *value))
+        };
+        if request.uri().host() == Some("a") { with_all().status(status) } else { response }
+            .body(String::new())
+    });
+    let client = registry(tables).layer("p").typed().layer(server);
+    async move |path, priority| {
+        let request = http::Request::post(path).extension(priority).body(String::new());
+        client.send(request.unwrap()).await.unwrap().status().as_u16()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_that_names_its_bucket_brings_a_rest_if_nothing_follows_the_server() {
+    let post = client_of(
+        WITH_BACKUP,
+        429,
+        &[
+            ("retry-after", "20"),
+            ("x-ratelimit-remaining", "0"),
+            ("x-ratelimit-reset-after", "20"),
+            ("x-ratelimit-bucket", "b"),
+        ],
+    );
+    assert_eq!(
+        [post("/a", Priority::Normal).await, post("/a", Priority::Normal).await],
+        [429, 200]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn paths_that_share_a_quota_wait_in_one_line() {
+    let tables = format!("{FOLLOW}endpoints.urls = ['http://a']");
+    let (post, clock) = (client_of(&tables, 200, &[("ratelimit", "a;r=0;t=1")]), Clock::start());
+    post("/chat", Priority::Normal).await;
+    let calls =
+        [("/embed", Priority::Low), ("/chat", Priority::Critical), ("/chat", Priority::Critical)];
+    let ends = calls.map(async |(path, priority)| (post(path, priority).await, clock.now()).1);
+    assert_eq!(join_all(ends).await, [3.0, 1.0, 2.0]);
 }

@@ -104,30 +104,44 @@ impl Pool {
         (log(length) >= self.typical? + 1.0).then_some(length)
     }
 
-    fn is_trial_due(&self, id: EndpointId, now: Moment) -> bool {
+    /// A silent endpoint may only be slow. So a call that would otherwise be refused tries it sooner.
+    fn is_trial_due(&self, id: EndpointId, is_last_chance: bool, now: Moment) -> bool {
         let shortest = self.circuit.break_duration;
         let breaks = [shortest, self.circuit.max_break_duration.unwrap_or(shortest)];
         let Member { silence, estimate, .. } = self.member(id);
-        silence.is_trial_due(estimate.in_flight, breaks, now)
+        silence.is_trial_due(if is_last_chance { 0 } else { estimate.in_flight }, breaks, now)
     }
 
     /// Returns whether a silent endpoint gets this call, to show whether it is back.
     fn begin_trial(&mut self, id: EndpointId, now: Moment) -> bool {
-        let is_due = self.is_trial_due(id, now);
+        let is_due = self.is_trial_due(id, false, now);
         if is_due {
             self.member_mut(id).silence.begin_trial(now);
         }
         is_due
     }
 
+    /// Counts a call to a silent endpoint as its trial.
+    pub(super) fn count_trial(&mut self, id: EndpointId, now: Moment) {
+        if self.silence(id, now).is_some() {
+            self.member_mut(id).silence.begin_trial(now);
+        }
+    }
+
     /// Has a call avoid the silent endpoints `until` another is ready, since a wait is better than
     /// a call that hangs. Among many endpoints, a pick finds one that is ready now.
-    pub(super) fn avoid_the_silent(&self, avoided: &mut Tried, until: Moment, now: Moment) {
+    pub(super) fn avoid_the_silent(
+        &self,
+        avoided: &mut Tried,
+        until: Moment,
+        is_last_chance: bool,
+        now: Moment,
+    ) {
         if self.index.closed() > MOST_PASSED_OVER {
             return;
         }
         for &id in self.index.groups.iter().flat_map(|group| &group.ids) {
-            if self.silence(id, now).is_some() && !self.is_trial_due(id, now) {
+            if self.silence(id, now).is_some() && !self.is_trial_due(id, is_last_chance, now) {
                 avoided.add(id, until);
             }
         }

@@ -163,31 +163,63 @@ impl Pool {
         if spent.is_empty() && resting.is_empty() {
             return Ok(self.pick(tried, may_probe, now));
         }
-        let is_free = |id| spent.iter().chain(&resting).all(|(waits, _)| *waits != id);
         // A backup that stands in for resting endpoints is in use, whatever the index says.
         if may_probe
             && tried.is_none()
-            && self.index.due_probe(now).is_some_and(is_free)
+            && self.is_free_probe_due(&spent, &resting, now)
             && let Some(probe) = self.begin_probe(false, true, now)
         {
             self.count_pick(probe.id, now);
             return Ok(Some(probe));
         }
+        let avoided = self.to_avoid(&spent, &resting, tried, latest, now)?;
+        let lease = self.pick(avoided.as_ref().or(tried), false, now);
+        lease.inspect(|lease| self.count_trial(lease.id, now));
+        Ok(lease)
+    }
+
+    /// Returns when [`pick_for`](Self::pick_for) will find quota for a first attempt.
+    pub fn has_quota_at(&mut self, asking: Asking, latest: Moment, now: Moment) -> Moment {
+        let [spent, resting] = self.spent_and_resting(asking, now);
+        if spent.is_empty() || self.is_free_probe_due(&spent, &resting, now) {
+            return now;
+        }
+        self.to_avoid(&spent, &resting, None, latest, now).err().unwrap_or(now)
+    }
+
+    /// Returns the attempt's path segment, if some endpoint has a named quota for it.
+    pub fn named_segment(&mut self, asking: Asking) -> Option<Segment> {
+        let (_, segment) = asking.charge?;
+        self.rests
+            .of(asking.caller)
+            .any(|(_, rest)| rest.limits.has_named(segment))
+            .then_some(segment)
+    }
+
+    fn is_free_probe_due(&self, spent: &Ends, resting: &Ends, now: Moment) -> bool {
+        self.index.due_probe(now).is_some_and(|id| spent.iter().chain(resting).all(|it| it.0 != id))
+    }
+
+    /// Returns the endpoints that an attempt keeps away from, or else when one will have quota.
+    fn to_avoid(
+        &self,
+        spent: &Ends,
+        resting: &Ends,
+        tried: Option<&Tried>,
+        latest: Moment,
+        now: Moment,
+    ) -> Result<Option<Tried>, Moment> {
         let mut has_quota_at = now;
         for resting in [&resting[..], &[]] {
             let waits = || spent.iter().chain(resting).copied();
-            let Some(first_ready) = waits().map(|(_, at)| at).min() else {
-                return Ok(self.pick(tried, false, now));
-            };
+            let Some(first_ready) = waits().map(|(_, at)| at).min() else { return Ok(None) };
             let mut avoided = Tried::copy_of(tried);
             waits().for_each(|(id, at)| avoided.add(id, at));
-            // An endpoint that is silent may only be slow, and is better than a refusal.
-            if !resting.is_empty() || first_ready <= latest {
-                self.avoid_the_silent(&mut avoided, first_ready, now);
-            }
+            let is_last_chance = resting.is_empty() && first_ready > latest;
+            self.avoid_the_silent(&mut avoided, first_ready, is_last_chance, now);
             match self.next_choice(&avoided) {
                 NextChoice::Wait(until) if now < until => has_quota_at = until,
-                _ => return Ok(self.pick(Some(&avoided), false, now)),
+                _ => return Ok(Some(avoided)),
             }
         }
         Err(has_quota_at)

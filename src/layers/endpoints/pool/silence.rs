@@ -103,6 +103,8 @@ impl Silence {
     }
 
     pub fn begin_trial(&mut self, now: Moment) {
-        (self.trials, self.last_trial) = (self.trials.saturating_add(1), now);
+        if std::mem::replace(&mut self.last_trial, now) != now {
+            self.trials = self.trials.saturating_add(1);
+        }
     }
 }
