@@ -63,6 +63,9 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each imports only those after it. `tests/layout.rs` holds them to that.
+#[cfg(feature = "rehearse")]
+pub mod rehearse;
+
 mod frontend;
 
 mod registry;

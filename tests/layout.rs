@@ -5,7 +5,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PARTS: [&str; 11] = [
+const PARTS: [&str; 12] = [
+    "rehearse",
     "frontend",
     "registry",
     "config",

@@ -1,10 +1,11 @@
 //! Each kind of trouble, with the range of its sizes and the bounds that `standard` must meet.
 
 use http::{Method, StatusCode};
+use tower_policy::rehearse::simulator::{Ailment, Dependency, Shape, Trouble};
 
 use super::measure::Bound::{self, AtLeast, AtMost};
 use super::measure::Measure::*;
-use super::model::{Ailment, Dependency, Shape, Trouble};
+
 use super::scenario::{Extra, Place, Scenario, Sizes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,27 +1,23 @@
 //! Outages on the paused clock, under `standard` and three rivals. It prints the tables of
 //! `docs/choosing.md` and draws its charts.
 //!
-//! An argument picks one part: `typical`, `draws`, `endpoints`, `cache`, `charts` or `gateway`.
+//! An argument picks one part: `typical`, `draws`, `endpoints`, `cache` or `charts`.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
-
-#[path = "../../tests/support/mod.rs"]
-mod support;
 
 mod chart;
 mod gradient;
 mod kinds;
 mod measure;
-mod model;
+
 mod scenario;
 mod tables;
 mod trial;
 
 use kinds::{KINDS, REPLICA_KINDS};
 use scenario::{Scenario, Sizes};
-use support::gateway::{Gateway, proxy_config};
-use support::servers;
-use trial::{Contender, End, Running};
+use tower_policy::rehearse::simulator::{End, Trouble};
+use trial::Contender;
 
 /// Seeds below these served for tuning.
 const FRESH: std::ops::Range<u64> = 40_000..40_500;
@@ -60,9 +56,7 @@ fn main() -> anyhow::Result<()> {
     if wants("cache") {
         with_a_cache()?;
     }
-    if wants("gateway") {
-        through_the_gateway(&typical("attempts fail"));
-    }
+
     Ok(())
 }
 
@@ -76,7 +70,7 @@ fn with_a_cache() -> anyhow::Result<()> {
     let contenders = [CONTENDERS[0], CONTENDERS[3], ("with a cache", Contender::Cached)];
     let hangs = typical("wholly down");
     for (name, scenario) in
-        [("it hangs", hangs.clone()), ("it fails", hangs.clone().with(model::Trouble::Fails(1.0)))]
+        [("it hangs", hangs.clone()), ("it fails", hangs.clone().with(Trouble::Fails(1.0)))]
     {
         let during = scenario.dependency.during.clone();
         for (label, contender) in contenders {
@@ -91,25 +85,4 @@ fn with_a_cache() -> anyhow::Result<()> {
         }
     }
     chart::draw("stale", "wholly down, with a cache", &hangs, &contenders)
-}
-
-/// The same dependency and arrivals, on the real clock and over loopback.
-#[tokio::main]
-async fn through_the_gateway(scenario: &Scenario) {
-    let running = Running::start(scenario);
-    let dependency = running.clone();
-    let upstream = axum::Router::new().fallback(move || dependency.clone().answer(None, false));
-    let upstream = servers::serve(upstream).await;
-    let tables = Contender::Standard.tables(scenario);
-    let config = proxy_config(&upstream, "upstream_policy = 'p'", &tables);
-    let gateway = Gateway::start(Some(&config)).await;
-    let (client, url) = (servers::client(), format!("{}/call", gateway.url));
-    let call = move |_, _| {
-        let sent = client.get(&url).send();
-        async { sent.await.map_or(End::Failed, |answer| End::of(answer.status())) }
-    };
-    let trial = scenario.drive(&running, call).await;
-    for bound in &scenario.bounds {
-        println!("through the gateway, {bound}: {:.3}", scenario.value(bound.measure(), &trial));
-    }
 }

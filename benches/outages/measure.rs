@@ -1,13 +1,12 @@
 //! What is measured of a trial, and the bounds on it.
 
 use std::fmt;
-use std::ops::Range;
 
 use fastrand::Rng;
+use tower_policy::rehearse::simulator::{Ailment, End, Trouble, p99, share};
 
-use super::model::{Ailment, Trouble};
 use super::scenario::Scenario;
-use super::trial::{Call, Contender, End, Trial};
+use super::trial::{Contender, Trial};
 
 /// `standard`'s `retry.budget.minimum`.
 const RESERVE: f64 = 100.0;
@@ -173,44 +172,4 @@ impl Scenario {
         let work = p99((0..10_000).map(|_| dependency.work(&mut random)));
         (work * dependency.slowdown(dependency.during.start) * 1e3).ceil() / 1e3
     }
-}
-
-impl Trial {
-    /// Calls over a quota or to a broken path are not to be served, so they are left out.
-    fn begun(&self, span: Range<f64>) -> impl Iterator<Item = &Call> {
-        self.calls.iter().filter(move |call| {
-            span.contains(&call.began) && !matches!(call.path, "/over-quota" | "/broken")
-        })
-    }
-
-    pub fn served(&self, span: Range<f64>) -> f64 {
-        share(self.begun(span).map(|call| call.end == End::Served))
-    }
-
-    pub fn load(&self, span: Range<f64>) -> f64 {
-        self.attempts.iter().filter(|attempt| span.contains(&attempt.arrived)).count() as f64
-            / self.begun(span).count() as f64
-    }
-
-    /// Successes a second, by when they end.
-    pub fn goodput(&self, span: Range<f64>) -> f64 {
-        let counts =
-            |call: &&Call| call.end == End::Served && span.contains(&(call.began + call.took));
-        self.calls.iter().filter(counts).count() as f64 / (span.end - span.start)
-    }
-
-    pub fn p99(&self, span: Range<f64>) -> f64 {
-        p99(self.begun(span).filter(|call| call.end != End::Refused).map(|call| call.took))
-    }
-}
-
-fn share(cases: impl Iterator<Item = bool>) -> f64 {
-    let (hits, all) = cases.fold((0.0, 0.0), |(hits, all), hit| (hits + f64::from(hit), all + 1.0));
-    hits / all
-}
-
-fn p99(times: impl Iterator<Item = f64>) -> f64 {
-    let mut times: Vec<_> = times.collect();
-    times.sort_by(f64::total_cmp);
-    times.get(times.len() * 99 / 100).copied().unwrap_or(f64::NAN)
 }

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use http::Method;
+use tower_policy::rehearse::simulator::{Dependency, Shape, Trouble};
 
 use super::measure::Bound;
-use super::model::{Dependency, Shape, Trouble};
 
 /// More workers than any scenario has calls.
 const PLENTY: usize = 1_000_000;
@@ -187,6 +187,7 @@ impl Sizes {
                 mean,
                 shape,
                 workers,
+                occupancy: 1.0,
                 hits: 0.0,
                 trouble: Trouble::None,
                 during,

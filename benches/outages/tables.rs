@@ -1,9 +1,8 @@
 //! The results as Markdown.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
+use tower_policy::rehearse::simulator::in_parallel;
 
 use super::kinds::{Kind, draw};
 use super::measure::Bound;
@@ -77,22 +76,4 @@ fn worst(bound: Bound, results: &Results) -> String {
         Some(value) => format!("{value:.3}"),
         None => "none".into(),
     }
-}
-
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let take = || items.iter().enumerate().nth(next.fetch_add(1, Ordering::Relaxed));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some((at, item)) = take() {
-                    let result = work(item);
-                    results.lock().push((at, result));
-                }
-            });
-        }
-    });
-    let mut results = results.into_inner();
-    results.sort_by_key(|(at, _)| *at);
-    results.into_iter().map(|(_, result)| result).collect()
 }

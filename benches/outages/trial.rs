@@ -1,24 +1,24 @@
 //! One scenario under one contender.
 
 use std::convert::Infallible;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::body::Body;
-use fastrand::Rng;
 use futures_util::TryFutureExt;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, service_fn};
-use tower_policy::{CircuitState, Nesting, PolicyError, PolicyLayer, Registry};
+use tower_policy::rehearse::simulator::{self, End, Running, Trouble, arrivals, on_paused_clock};
+use tower_policy::{CircuitState, Nesting, PolicyLayer, Registry};
 
 use super::gradient::Gradient;
-use super::model::{Attempt, Server, Trouble};
 use super::scenario::{Extra, Place, Scenario};
 
 /// How many different requests there are, for a cache.
@@ -56,104 +56,48 @@ impl Contender {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum End {
-    Served,
-    Failed,
-    /// The policy did not let it through.
-    Refused,
-}
-
-impl End {
-    /// A 401 is the caller's affair, and the answer that it asked for.
-    pub fn of(status: StatusCode) -> Self {
-        let is_answer = status.is_success() || status == StatusCode::UNAUTHORIZED;
-        if is_answer { Self::Served } else { Self::Failed }
-    }
-}
-
-pub struct Call {
-    pub client: usize,
-    pub path: &'static str,
-    pub began: f64,
-    pub took: f64,
-    pub end: End,
-}
-
 pub struct Trial {
-    pub calls: Vec<Call>,
-    pub attempts: Vec<Attempt>,
+    record: simulator::Trial,
     /// The most endpoints that were ejected as a call to the broken path ended.
     pub ejected: usize,
 }
 
-/// The dependency on tokio's clock.
-#[derive(Clone)]
-pub struct Running {
-    start: Instant,
-    server: Arc<Mutex<Server>>,
+impl Deref for Trial {
+    type Target = simulator::Trial;
+
+    fn deref(&self) -> &Self::Target {
+        &self.record
+    }
 }
 
-impl Running {
-    pub fn start(scenario: &Scenario) -> Self {
-        let server = Server::new(scenario.dependency.clone(), scenario.seed);
-        Self { start: Instant::now(), server: Arc::new(Mutex::new(server)) }
-    }
-
-    fn now(&self) -> f64 {
-        self.start.elapsed().as_secs_f64()
-    }
-
-    async fn at(&self, second: f64) {
-        sleep_until(self.start + Duration::from_secs_f64(second)).await;
-    }
-
-    pub async fn answer(self, replica: Option<usize>, is_stream: bool) -> StatusCode {
-        let attempt = self.server.lock().take(self.now(), replica, is_stream);
-        sleep(Duration::from_secs_f64(attempt.takes)).await;
-        self.server.lock().delivered(attempt);
-        attempt.status
-    }
-
-    async fn respond(self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let body = match request.uri().path() {
-            "/events" => {
-                Body::from_stream(futures_util::stream::pending::<Result<String, Infallible>>())
-            }
-            "/over-quota" => return Ok(Response::builder().status(429).body(Body::empty())?),
-            "/broken" => {
-                sleep(Duration::from_millis(1)).await;
-                return Ok(Response::builder().status(500).body(Body::empty())?);
-            }
-            "/slow" => {
-                let (head, upload) = request.into_parts();
-                axum::body::to_bytes(upload, usize::MAX).await?;
-                sleep(head.extensions.get().copied().unwrap_or_default()).await;
-                return Ok(Response::default());
-            }
-            _ => Body::empty(),
-        };
-        let replica =
-            request.uri().host().and_then(|host| host.strip_prefix("replica-")?.parse().ok());
-        let (is_stream, wait) =
-            (request.uri().path() == "/events", self.server.lock().retry_after());
-        let status = self.answer(replica, is_stream).await;
-        let mut response = Response::builder().status(status);
-        if let (StatusCode::TOO_MANY_REQUESTS, Some(wait)) = (status, wait) {
-            response = response.header("retry-after", wait);
+/// The dependency, with the paths that only the benchmark's callers ask for.
+async fn respond(running: Running, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    let body = match request.uri().path() {
+        "/events" => {
+            Body::from_stream(futures_util::stream::pending::<Result<String, Infallible>>())
         }
-        Ok(response.body(body)?)
-    }
+        "/over-quota" => return Ok(Response::builder().status(429).body(Body::empty())?),
+        "/broken" => {
+            sleep(Duration::from_millis(1)).await;
+            return Ok(Response::builder().status(500).body(Body::empty())?);
+        }
+        "/slow" => {
+            let (head, upload) = request.into_parts();
+            axum::body::to_bytes(upload, usize::MAX).await?;
+            sleep(head.extensions.get().copied().unwrap_or_default()).await;
+            return Ok(Response::default());
+        }
+        _ => Body::empty(),
+    };
+    let answer = running.answer(request.uri());
+    Ok(answer.await.map(|_| body))
 }
 
 impl Scenario {
     /// Runs it on the paused clock.
     pub fn simulate(&self, contender: Contender) -> Trial {
-        // Jitter draws from the thread's generator.
-        fastrand::seed(self.seed);
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-            let running = Running::start(self);
+        let trial = on_paused_clock(self.seed, async {
+            let running = Running::start(self.dependency.clone(), self.seed);
             let mut file = format!("[resilience.policies.p]\n{}", contender.tables(self));
             if let Place::Chain(_) = self.place {
                 file += "\nhttp.propagate = true";
@@ -161,7 +105,8 @@ impl Scenario {
             if let (Contender::Standard, Trouble::Replica(count, _)) =
                 (contender, self.dependency.trouble)
             {
-                let urls: Vec<_> = (0..count).map(|n| format!("http://replica-{n}")).collect();
+                let urls: Vec<_> =
+                    (0..count).map(|n| format!("http://{}", Running::replica(n))).collect();
                 file += &format!("\nendpoints.urls = {urls:?}\nendpoints.hosts = ['dependency']");
                 if self.is_weighted {
                     file += "\nendpoints.balance = 'weighted'";
@@ -169,7 +114,7 @@ impl Scenario {
             }
             let client = |_| {
                 let running = running.clone();
-                let dependency = service_fn(move |request| running.clone().respond(request));
+                let dependency = service_fn(move |request| respond(running.clone(), request));
                 let layer = || Registry::from_toml(&file).unwrap().layer("p");
                 let mut dependency = BoxCloneSyncService::new(dependency);
                 if let Place::Chain(services) = self.place {
@@ -198,7 +143,7 @@ impl Scenario {
                     let Some(ran_with) =
                         gradient.as_ref().map_or(Some(0.0), |it| it.lock().enter())
                     else {
-                        return End::Refused;
+                        return End::BulkheadRejected;
                     };
                     let key =
                         if contender == Contender::Cached { fastrand::u32(..KEYS) } else { 0 };
@@ -215,15 +160,16 @@ impl Scenario {
                         let out = endpoints.iter().filter(|it| it.state != CircuitState::Closed);
                         ejected.fetch_max(out.count(), Relaxed);
                     }
-                    let Ok(result) = result else { return End::Failed };
-                    let end = result.as_ref().map_or_else(end_of, |it| End::of(it.status()));
+                    let Ok(result) = result else { return End::TimedOut };
+                    let end = End::of(&result);
                     streams.lock().extend(result.ok().filter(|_| path == "/events"));
                     end
                 }
             };
             let trial = self.drive(&running, call).await;
             Trial { ejected: most_ejected.load(Relaxed), ..trial }
-        })
+        });
+        trial.unwrap()
     }
 
     /// Another process, whose route calls `next` through a client.
@@ -253,32 +199,25 @@ impl Scenario {
     }
 
     /// Makes the scenario's calls, each of them for a client and to a path.
-    pub async fn drive<F: Future<Output = End> + Send + 'static>(
+    async fn drive<F: Future<Output = End> + Send + 'static>(
         &self,
         running: &Running,
         call: impl Fn(usize, &'static str) -> F + Clone + Send + 'static,
     ) -> Trial {
         let (during, mean) = (&self.dependency.during, self.dependency.mean);
-        let (mut callers, calls) = (JoinSet::new(), Arc::new(Mutex::new(Vec::new())));
+        let mut callers = JoinSet::new();
         // A caller calls once, and then again and again until its time is up.
         let mut start = |client: usize, path: &'static str, from: f64, until: f64| {
-            let (running, call, calls) = (running.clone(), call.clone(), calls.clone());
+            let (running, call) = (running.clone(), call.clone());
             while callers.try_join_next().map(Result::unwrap).is_some() {}
             callers.spawn(async move {
                 running.at(from).await;
                 loop {
-                    let (began, end) = (running.now(), call(client, path).await);
-                    calls.lock().push(Call {
-                        client,
-                        path,
-                        began,
-                        took: running.now() - began,
-                        end,
-                    });
+                    let ended = running.record(client, path, call(client, path)).await;
                     if running.now() >= until {
                         return;
                     }
-                    if end == End::Refused || running.now() - began < mean / 100.0 {
+                    if ended.end.is_refusal() || ended.took < mean / 100.0 {
                         sleep(Duration::from_secs_f64(mean)).await;
                     }
                 }
@@ -305,25 +244,18 @@ impl Scenario {
             let loops = (self.rates[1] * mean).ceil() as usize;
             (0..loops).for_each(|caller| start(caller % self.clients, "/", 0.0, self.seconds));
         } else {
-            for (due, client) in self.arrivals() {
+            let all = arrivals(self.rates, during.clone(), self.clients, self.seed);
+            for (due, client) in all.take_while(|(due, _)| *due < self.seconds) {
                 running.at(due).await;
                 let is_over_quota = during.contains(&due) && fastrand::f64() < self.over_quota;
                 start(client, if is_over_quota { "/over-quota" } else { "/" }, due, 0.0);
             }
         }
         callers.join_all().await;
-        let attempts = std::mem::take(&mut running.server.lock().attempts);
-        Trial { calls: std::mem::take(&mut calls.lock()), attempts, ejected: 0 }
-    }
-
-    /// When calls arrive at random, and for which client.
-    fn arrivals(&self) -> impl Iterator<Item = (f64, usize)> {
-        let (mut random, mut due) = (Rng::with_seed(!self.seed), 0.0);
-        std::iter::from_fn(move || {
-            let rate = self.rates[usize::from(self.dependency.during.contains(&due))];
-            due -= (1.0 - random.f64()).ln() / rate;
-            (due < self.seconds).then(|| (due, random.usize(..self.clients)))
-        })
+        let mut record = running.finish();
+        // Calls over a quota or to a broken path are not to be served, so they are left out.
+        record.calls.retain(|call| !matches!(call.path, "/over-quota" | "/broken"));
+        Trial { record, ejected: 0 }
     }
 }
 
@@ -341,11 +273,4 @@ fn finish(request: http::request::Builder, path: &str, extra: Extra) -> Request<
         Ok::<_, Infallible>("the upload")
     });
     request.method("POST").body(Body::from_stream(upload)).unwrap()
-}
-
-fn end_of(error: &PolicyError<BoxError>) -> End {
-    match error.code() {
-        "BULKHEAD_REJECTED" | "CIRCUIT_BROKEN" => End::Refused,
-        _ => End::Failed,
-    }
 }

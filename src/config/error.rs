@@ -95,7 +95,7 @@ pub(crate) fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> 
 }
 
 /// Suggests the nearest of the `known` words if one is near, and otherwise lists them all.
-pub(super) fn suggest<'a>(wrong: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub(crate) fn suggest<'a>(wrong: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     // Their likeness would point to another key.
     const OF_POLLY: [(&str, &str); 4] = [
         ("totalrequesttimeout", "timeout"),

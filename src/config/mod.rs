@@ -27,6 +27,8 @@ use std::sync::Arc;
 
 pub use error::ConfigError;
 pub(crate) use error::nearest;
+#[cfg(feature = "rehearse")]
+pub(crate) use error::suggest;
 pub(crate) use near_misses::is_typo;
 
 pub(crate) use routes::Routes;

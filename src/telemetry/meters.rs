@@ -44,6 +44,10 @@ pub fn is_recording() -> bool {
 #[cfg(feature = "opentelemetry")]
 #[inline]
 pub(super) fn has_opentelemetry() -> bool {
+    #[cfg(feature = "rehearse")]
+    if crate::util::time::simulated::origin().is_some() {
+        return false;
+    }
     super::opentelemetry::is_installed()
 }
 

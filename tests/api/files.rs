@@ -36,6 +36,7 @@ fn every_key_default_and_preset_means_what_it_meant_in_every_format() {
     let _ = (OnError::Local, OnError::Allow);
     let changes = [
         ("/client/bulkhead/max_concurrency", json!(100_000)),
+        ("/client/circuit_breaker/max_break_duration", json!("2s")),
         ("/client/retry/base_delay", json!("500ms")),
         ("/client/retry/budget/minimum", json!(100)),
     ];

@@ -9,16 +9,18 @@ mod admin;
 mod check;
 #[cfg(feature = "cli")]
 mod command;
-#[cfg(feature = "redis-tls")]
-mod fleet;
-// It needs Chromium, so it asks for a feature that a plain `cargo test` does not have.
 mod control;
 mod dashboard;
+#[cfg(feature = "redis-tls")]
+mod fleet;
 mod health;
 mod metrics;
+// It needs Chromium, so it asks for a feature that a plain `cargo test` does not have.
 #[cfg(feature = "cli")]
 mod page;
 mod prometheus;
+#[cfg(feature = "cli")]
+mod rehearse;
 mod reload;
 mod watch;
 

@@ -10,6 +10,7 @@ mod neighbours;
 #[cfg(feature = "tiberius")]
 mod nested;
 mod no_harm;
+mod rehearsal;
 mod single;
 
 #[allow(dead_code, reason = "the benchmark uses the rest")]
@@ -18,7 +19,7 @@ mod outages {
     pub mod gradient;
     pub mod kinds;
     pub mod measure;
-    pub mod model;
+
     pub mod scenario;
     pub mod trial;
 }

@@ -4,6 +4,8 @@ mod alarm;
 mod calendar;
 mod latencies;
 mod moment;
+#[cfg(feature = "rehearse")]
+pub mod simulated;
 mod sliding;
 #[cfg(test)]
 pub mod testing;

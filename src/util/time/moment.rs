@@ -44,6 +44,10 @@ impl Moment {
 
     /// The time since 1970, on which processes agree.
     pub fn on_the_wall(self) -> Duration {
+        #[cfg(feature = "rehearse")]
+        if let Some(origin) = super::simulated::origin() {
+            return self.since(origin);
+        }
         #[expect(clippy::disallowed_methods, reason = "it relates the system's two clocks")]
         let real = Self::of(std::time::Instant::now().into());
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! The status page, in a real browser.
 
 mod banners;
-mod browser;
+pub mod browser;
 mod diagnosis;
 mod list;
 mod orders;

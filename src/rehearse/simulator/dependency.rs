@@ -7,14 +7,14 @@ use std::ops::Range;
 use fastrand::Rng;
 use http::StatusCode;
 
-/// No work takes more than this many times the mean, unless its shape has two humps.
+/// No work takes more than this many times the mean, unless its shape needs that for its p99.
 const LONGEST: f64 = 10.0;
 
 /// How long a refusal takes, in seconds.
 const AT_ONCE: f64 = 0.001;
 
 /// For how long a call hangs: longer than anyone waits.
-const FOR_EVER: f64 = 1e6;
+pub const FOR_EVER: f64 = 1e6;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
@@ -51,6 +51,8 @@ pub enum Trouble {
     Hangs(f64),
     /// For the first of these times in every second one, it answers 503.
     Flaps(f64, f64),
+    /// It answers 429, and asks for a wait until the trouble ends.
+    Throttles,
     /// It has no queue, and says this when its workers are busy.
     Sheds(StatusCode),
     /// It has no queue, and work slows by this power of the calls for each worker.
@@ -77,6 +79,8 @@ pub struct Dependency {
     pub mean: f64,
     pub shape: Shape,
     pub workers: usize,
+    /// A call keeps its worker for this many times its work, though the answer leaves sooner.
+    pub occupancy: f64,
     /// This share of the calls is answered at once, from a cache.
     pub hits: f64,
     pub trouble: Trouble,
@@ -86,7 +90,7 @@ pub struct Dependency {
 impl Dependency {
     /// Calls a second, while the trouble lasts.
     pub fn capacity(&self) -> f64 {
-        self.workers as f64 / self.mean / self.slowdown(self.during.end - AT_ONCE)
+        self.workers as f64 / self.occupancy / self.mean / self.slowdown(self.during.end - AT_ONCE)
     }
 
     pub fn slowdown(&self, now: f64) -> f64 {
@@ -118,7 +122,10 @@ impl Dependency {
     pub fn work(&self, random: &mut Rng) -> f64 {
         let exponential = -(1.0 - random.f64()).ln();
         let normal = (2.0 * exponential).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
-        let log_normal = |sigma: f64| (sigma * normal - sigma * sigma / 2.0).exp().min(LONGEST);
+        let log_normal = |sigma: f64| {
+            let at = |deviations: f64| (sigma * deviations - sigma * sigma / 2.0).exp();
+            at(normal).min(LONGEST.max(at(2.5)))
+        };
         self.mean
             * match self.shape {
                 Shape::Constant => 1.0,
@@ -188,6 +195,7 @@ impl Server {
             Trouble::Flaps(down, every) if since % every < down => {
                 (AT_ONCE, StatusCode::SERVICE_UNAVAILABLE)
             }
+            Trouble::Throttles => (AT_ONCE, StatusCode::TOO_MANY_REQUESTS),
             Trouble::Lags(share, by) if chance < share => {
                 (self.serve(now) + by * (0.5 + self.random.f64()), StatusCode::OK)
             }
@@ -210,11 +218,13 @@ impl Server {
         attempt
     }
 
-    pub fn retry_after(&self) -> Option<usize> {
-        let Trouble::Replica(_, Ailment::Throttles(seconds)) = self.dependency.trouble else {
-            return None;
-        };
-        Some(seconds)
+    /// The seconds of the wait that a 429 asks for.
+    pub fn retry_after(&self, now: f64) -> Option<usize> {
+        match self.dependency.trouble {
+            Trouble::Replica(_, Ailment::Throttles(seconds)) => Some(seconds),
+            Trouble::Throttles => Some((self.dependency.during.end - now).ceil() as usize),
+            _ => None,
+        }
     }
 
     /// Says that the caller was still there for the answer.
@@ -227,7 +237,7 @@ impl Server {
         }
     }
 
-    /// Gives the call to a worker, and answers with how long it will take.
+    /// Gives the call to a worker, and returns how long it will take.
     fn serve(&mut self, now: f64) -> f64 {
         let Dependency { trouble, workers, ref during, .. } = self.dependency;
         let work = self.dependency.work(&mut self.random) * self.dependency.slowdown(now);
@@ -250,7 +260,8 @@ impl Server {
         if during.contains(&end) {
             end += (pause - (end - during.start) % every).max(0.0);
         }
-        self.busy.push(Reverse((end * 1e9) as u64));
+        let free = end + work * (self.dependency.occupancy - 1.0);
+        self.busy.push(Reverse((free * 1e9) as u64));
         end - now
     }
 }
