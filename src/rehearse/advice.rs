@@ -5,6 +5,8 @@ use super::contender::Contender;
 use super::judge::{Judge, Score};
 use super::simulator::{End, in_parallel};
 use super::{Advice, Conditions, Harm, RehearsalError};
+use crate::layers::TimeoutType;
+use crate::layers::table::PolicyOptions;
 
 /// A candidate must leave a harm this far below its limit, so that it also holds for other arrivals.
 const MARGIN: f64 = 0.2;
@@ -46,17 +48,16 @@ pub fn harms(
 
     let mut harms = Vec::new();
     for strategy in policy.options.order() {
-        let (curable, others): (Vec<_>, Vec<_>) = cases
-            .iter()
-            .filter(|case| case.strategy == strategy)
-            .partition(|it| it.is_helped_by(it.without));
-        harms.extend(others.into_iter().map(|case| harm(case, None)));
-        if !curable.is_empty() {
-            harms.extend(cure(
-                policy,
-                curable,
-                candidates::of(strategy, &policy.options, conditions),
-            )?);
+        // Harms that stay without the strategy may need a cure of another kind.
+        let own = cases.iter().filter(|case| case.strategy == strategy);
+        for group in <[Vec<_>; 2]>::from(own.partition(|case| case.is_helped_by(case.without))) {
+            if !group.is_empty() {
+                harms.extend(cure(
+                    policy,
+                    group,
+                    candidates::of(strategy, &policy.options, conditions),
+                )?);
+            }
         }
     }
     harms.sort_by_key(|harm| harm.trouble as u8);
@@ -69,21 +70,8 @@ fn blame<'a>(
     judge: &'a Judge<'a>,
     score: &'a Score,
 ) -> Result<Case<'a>, RehearsalError> {
-    let suspect = match score.usual_end {
-        End::CircuitBroken => "circuit_breaker",
-        End::BulkheadRejected => "bulkhead",
-        End::RateLimited => "rate_limiter",
-        End::TimedOut => "attempt_timeout",
-        End::Failed | End::Served => "retry",
-    };
-    // What the bare timeout has too is not the cause. Of two strategies that share the blame, the
-    // one that ended the calls gets it.
-    let mut strategies = policy.options.order();
-    let in_bare = if policy.options.timeout.is_some() { "timeout" } else { "attempt_timeout" };
-    strategies.retain(|strategy| *strategy != in_bare);
-    strategies
-        .sort_by_key(|strategy| *strategy != if score.loses_calls() { suspect } else { "retry" });
-    let strategy = strategies.first().copied().unwrap_or(in_bare);
+    let strategies = suspects(&policy.options, score);
+    let strategy = strategies.first().copied().unwrap_or("timeout");
     let mut best = Case { judge, score, strategy, without: score.severity() };
     for strategy in strategies {
         let Some(changed) = policy.with(&candidates::off(strategy)) else { continue };
@@ -96,6 +84,29 @@ fn blame<'a>(
         }
     }
     Ok(best)
+}
+
+/// Returns the strategies that may be the cause. Of two that share the blame, the first gets it.
+fn suspects(options: &PolicyOptions, score: &Score) -> Vec<&'static str> {
+    // An attempt that goes on after its timeout keeps its slot.
+    let is_pessimistic =
+        options.timeout.as_ref().is_some_and(|it| it.timeout_type == TimeoutType::Pessimistic);
+    let likeliest: &[&str] = match score.usual_end {
+        _ if !score.loses_calls() => &["retry"],
+        End::CircuitBroken => &["circuit_breaker"],
+        End::BulkheadRejected => &["timeout", "bulkhead"],
+        End::RateLimited => &["rate_limiter"],
+        End::TimedOut => &["attempt_timeout"],
+        End::Failed | End::Served => &["chaos", "endpoints", "retry"],
+    };
+    let mut strategies = options.order();
+    // What the bare timeout has too is not the cause.
+    let in_bare = if options.timeout.is_some() { "timeout" } else { "attempt_timeout" };
+    strategies.retain(|strategy| *strategy != in_bare || is_pessimistic);
+    strategies.sort_by_key(|strategy| {
+        likeliest.iter().position(|it| it == strategy).unwrap_or(usize::MAX)
+    });
+    strategies
 }
 
 /// Finds the first candidate that cures all these harms of one strategy, so that the user has one

@@ -38,7 +38,9 @@ pub fn of(strategy: &str, options: &PolicyOptions, conditions: &Conditions) -> V
                 it.ejection.break_duration,
                 Some(it.ejection.max_break_duration),
             );
-            breaks.chain([vec![set("endpoints.balance", "latency")]]).collect()
+            let others =
+                [set("endpoints.ejection.enabled", true), set("endpoints.balance", "latency")];
+            breaks.chain(others.map(|key| vec![key])).collect()
         }
         _ => Vec::new(),
     };
@@ -46,10 +48,13 @@ pub fn of(strategy: &str, options: &PolicyOptions, conditions: &Conditions) -> V
     all
 }
 
-/// Calls cannot do without their endpoints, so there it is ejection that is turned off.
+/// Calls cannot do without their endpoints or their timeout, so those only lose what can do harm.
 pub fn off(strategy: &str) -> Candidate {
-    let table = if strategy == "endpoints" { "endpoints.ejection" } else { strategy };
-    vec![set(&format!("{table}.enabled"), false)]
+    vec![match strategy {
+        "endpoints" => set("endpoints.ejection.enabled", false),
+        "timeout" => set("timeout.timeout_type", "optimistic"),
+        _ => set(&format!("{strategy}.enabled"), false),
+    }]
 }
 
 fn attempt_timeout(options: &PolicyOptions, conditions: &Conditions) -> Vec<Candidate> {

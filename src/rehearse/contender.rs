@@ -40,7 +40,10 @@ impl Contender {
         notes: &mut Vec<String>,
     ) -> Result<Self, RehearsalError> {
         if options.cache.take().is_some() {
-            notes.push("Every call misses the cache, so no stale answer helps.".into());
+            notes.push(
+                "The cache is left out, so the rate and the latency must be those of its misses."
+                    .into(),
+            );
         }
         // A paused clock has no lag to measure.
         options.load_shedding = None;
@@ -178,6 +181,8 @@ fn simulate(endpoints: &mut EndpointsOptions) -> Result<(), RehearsalError> {
     let addresses = if endpoints.resolve_every.take().is_some() { ADDRESSES } else { 1 };
     let mut numbers = 0..;
     for list in [&mut endpoints.urls, &mut endpoints.backups] {
+        // The simulator breaks the first replica.
+        list.sort_by_key(|it| std::cmp::Reverse(it.weight.unwrap_or(1)));
         let weights = list.iter().map(|it| it.weight).filter(|weight| *weight != Some(0));
         let replicas = weights.flat_map(|weight| [weight].repeat(addresses)).zip(&mut numbers).map(
             |(weight, number)| {

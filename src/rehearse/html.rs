@@ -40,10 +40,13 @@ impl Display for Page<'_> {
 fn policy(f: &mut Formatter<'_>, number: usize, rehearsal: &Rehearsal) -> fmt::Result {
     writeln!(f, "<article id=p{number}><h1>{}</h1>", text(&rehearsal.policy))?;
     writeln!(f, "<p class=muted>Rehearsed {}.<p>{}</p>", rehearsal.summary(), rehearsal.verdict())?;
-    if !rehearsal.changes.is_empty() {
-        let lines: Vec<_> = rehearsal.changes.iter().map(ToString::to_string).collect();
-        writeln!(f, "<pre>{}</pre>", text(&lines.join("\n")))?;
-    }
+    writeln!(f, "<ul>")?;
+    rehearsal.steps().try_for_each(|step| writeln!(f, "<li>{}", with_code(&step)))?;
+    writeln!(f, "</ul>")?;
+    rehearsal
+        .warnings
+        .iter()
+        .try_for_each(|it| writeln!(f, "<p><b>warning</b> {}</p>", text(it)))?;
     let mut troubles: Vec<_> = rehearsal.troubles.iter().collect();
     troubles.sort_by_key(|report| rehearsal.harm_in(report.trouble).is_none());
     troubles.into_iter().try_for_each(|report| trouble(f, rehearsal, report))?;

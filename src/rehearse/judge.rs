@@ -98,18 +98,24 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Says for how long most calls ended in this way, or else how many did.
+    /// Says for how long most calls were lost in this way, or else how many were.
     fn symptom(&self, trial: &Trial, end: End) -> String {
         let window = self.scene.window();
-        // For each second: the calls that ended so, less those that did not.
+        let calls = || {
+            let pairs = trial.begun(window.clone()).zip(&self.bare_ends);
+            pairs.map(|(call, bare)| {
+                (call.began - window.start, (call.end, *bare) == (end, End::Served))
+            })
+        };
+        // For each second: the calls that were lost so, less all others.
         let mut balance = vec![0; (window.end - window.start) as usize];
-        for call in trial.begun(window.clone()) {
-            if let Some(second) = balance.get_mut((call.began - window.start) as usize) {
-                *second += if call.end == end { 1 } else { -1 };
+        for (began, is_lost) in calls() {
+            if let Some(second) = balance.get_mut(began as usize) {
+                *second += if is_lost { 1 } else { -1 };
             }
         }
         let seconds = balance.iter().filter(|second| **second > 0).count();
-        let share = share(trial.begun(window).map(|call| call.end == end));
+        let share = share(calls().map(|(_, is_lost)| is_lost));
         let calls = if seconds > 1 {
             "most calls".into()
         } else {
@@ -157,10 +163,11 @@ impl Score {
         let load =
             self.harmful_load().map(|load| format!("the dependency gets {load:.1} times the load"));
         let calls = self.loses_calls().then(|| {
+            let (count, fail) = (words::count(self.calls_lost), ["calls fail", "call fails"]);
             format!(
-                "{}, and {} calls fail that would have been served",
+                "{}, and {count} {} that would have been served",
                 self.symptom,
-                words::count(self.calls_lost)
+                fail[usize::from(count == "1")]
             )
         });
         load.into_iter().chain(calls).collect::<Vec<_>>().join(", ")
@@ -172,9 +179,10 @@ impl Score {
             .harmful_load()
             .and(changed.overload)
             .map(|load| format!("it gets {load:.1} times the load"));
-        let calls = self.loses_calls().then(|| match changed.calls_lost {
-            0.0 => "none do".into(),
-            lost => format!("{} do", words::count(lost)),
+        let calls = self.loses_calls().then(|| match words::count(changed.calls_lost).as_str() {
+            "0" => "none do".into(),
+            "1" => "1 does".into(),
+            count => format!("{count} do"),
         });
         load.into_iter().chain(calls).collect::<Vec<_>>().join(" and ")
     }

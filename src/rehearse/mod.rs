@@ -127,7 +127,7 @@ fn rehearse(all: &Report, name: &str, traffic: Traffic) -> Result<Rehearsal, Reh
         changed: mended.as_ref().map(|scores| scores[at].figures.clone()),
     });
     let troubles: Vec<_> = troubles.collect();
-    assumptions.extend(assumptions::unseen(&policy.options, &troubles, &conditions));
+    let warnings = assumptions::warnings(&policy.options, &troubles, &conditions);
     Ok(Rehearsal {
         policy: defined.name.clone(),
         traffic: conditions,
@@ -137,6 +137,7 @@ fn rehearse(all: &Report, name: &str, traffic: Traffic) -> Result<Rehearsal, Reh
         harms,
         changes,
         harms_left,
+        warnings,
         assumptions,
     })
 }

@@ -30,6 +30,8 @@ pub struct Rehearsal {
     pub changes: Vec<Change>,
     /// The troubles in which the policy still does harm with those changes.
     pub harms_left: Vec<Trouble>,
+    /// Calls that would fail without that being harm, as under a timeout that is too short.
+    pub warnings: Vec<String>,
     /// What was assumed, and what was not simulated.
     pub assumptions: Vec<String>,
 }
@@ -133,9 +135,7 @@ impl Rehearsal {
         let place = if is_on_route { "route" } else { "client" };
         let ([rate, capacity], [latency, p99]) =
             ([rate, capacity].map(words::count), [latency, p99].map(words::duration));
-        format!(
-            "on a {place}: {rate} calls a second that take {latency} (p99 {p99}), of a capacity of {capacity}"
-        )
+        format!("on a {place}: rate {rate}/s, latency {latency}, p99 {p99}, capacity {capacity}/s")
     }
 
     /// The names of the policy, the bare timeout and the preset.
@@ -148,15 +148,37 @@ impl Rehearsal {
         self.harms.iter().find(|harm| harm.trouble == trouble)
     }
 
+    /// Says how to make each change. A file may have a table on one line, to which TOML lets no
+    /// other line add a key.
+    pub(super) fn steps(&self) -> impl Iterator<Item = String> {
+        self.changes.iter().map(|change @ Change { key, value }| {
+            let step = match key.split_once('.') {
+                Some(("attempt_timeout", _)) => {
+                    format!("In place of `attempt_timeout`, write `{change}`")
+                }
+                Some((table, key)) => format!("In `{table}`, set `{key} = {value}`"),
+                None => format!("Set `{change}`"),
+            };
+            let mut advised =
+                self.harms.iter().flat_map(|harm| &harm.advice).flat_map(|it| &it.changes);
+            let why = if advised.any(|it| it == change) {
+                ""
+            } else {
+                ", for harm that the advice above leaves"
+            };
+            format!("{step}{why}.")
+        })
+    }
+
     /// The sentence that leads to the changes.
     pub(super) fn verdict(&self) -> String {
         let left: Vec<_> = self.harms_left.iter().map(|trouble| trouble.words().title).collect();
         let cure = match (self.changes.is_empty(), left.is_empty()) {
             (true, true) => return "No harm.".into(),
             (true, false) => "No change that was tried helps.".into(),
-            (false, true) => "With these keys set, there is none:".into(),
+            (false, true) => "With these changes there is none:".into(),
             (false, false) => {
-                format!("Some is left ({}) even with these keys set:", left.join(", "))
+                format!("Some is left ({}) even with these changes:", left.join(", "))
             }
         };
         format!("Harm in {} of {} troubles. {cure}", self.harms.len(), self.troubles.len())
@@ -180,11 +202,25 @@ impl fmt::Display for Rehearsal {
             let mark = if self.harm_in(*trouble).is_some() { "  harm" } else { "" };
             writeln!(f, "  {:15}{figures}{mark}", trouble.words().title)?;
         }
-        for harm in &self.harms {
+        // What harms an ordinary day harms every other too.
+        let everyday = self.harm_in(Trouble::None).map(|harm| harm.strategy);
+        let (echoes, news): (Vec<_>, Vec<_>) = self
+            .harms
+            .iter()
+            .partition(|harm| Some(harm.strategy) == everyday && harm.trouble != Trouble::None);
+        for harm in news {
             write!(f, "\n  {}\n", harm.message.replacen(" The cause", "\n  The cause", 1))?;
+            if harm.trouble == Trouble::None && !echoes.is_empty() {
+                writeln!(
+                    f,
+                    "  It is also the cause of the harm in {} of the troubles.",
+                    echoes.len()
+                )?;
+            }
         }
         writeln!(f, "\n  {}", self.verdict())?;
-        self.changes.iter().try_for_each(|change| writeln!(f, "    {change}"))?;
+        self.steps().try_for_each(|step| writeln!(f, "  - {step}"))?;
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "  Warning: {warning}"))?;
         writeln!(f, "\n  Assumed:")?;
         self.assumptions.iter().try_for_each(|assumption| writeln!(f, "  - {assumption}"))
     }

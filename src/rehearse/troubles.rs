@@ -35,7 +35,7 @@ pub enum Trouble {
     SomeFail,
     /// One attempt in ten is never answered, for 30 s.
     SomeHang,
-    /// Answers take five times as long for 30 s, with no queue.
+    /// Answers take five times as long for 30 s, at the usual capacity.
     Slower,
     /// Five times the usual calls come for 2 s.
     Burst,
@@ -43,7 +43,7 @@ pub enum Trouble {
     Overload,
     /// Every attempt gets a 429 for 10 s, which asks for a wait until then.
     Throttled,
-    /// The first endpoint answers 500 for 30 s.
+    /// The endpoint with the most weight answers 500 for 30 s.
     BadReplica,
 }
 
@@ -95,7 +95,7 @@ impl Trouble {
             Self::Slower => (
                 "5 times slower",
                 "When answers are 5 times slower",
-                "Answers take five times as long for 30 s, with no queue.",
+                "Answers take five times as long for 30 s, at the usual capacity.",
             ),
             Self::Burst => {
                 ("a 2 s burst", "In a 2 s burst", "Five times the usual calls come for 2 s.")
@@ -113,7 +113,7 @@ impl Trouble {
             Self::BadReplica => (
                 "a bad replica",
                 "With one bad replica",
-                "The first endpoint answers 500 for 30 s.",
+                "The endpoint with the most weight answers 500 for 30 s.",
             ),
         };
         Words { title, opening, description }
@@ -142,7 +142,7 @@ impl Scene {
             Trouble::Stall => (Model::Pauses(5.0, FOR_EVER), 5.0, rate),
             Trouble::SomeFail => (Model::Fails(0.3), 30.0, rate),
             Trouble::SomeHang => (Model::Hangs(0.1), 30.0, rate),
-            Trouble::Slower => (Model::Slower(5.0, 0.001), 30.0, rate),
+            Trouble::Slower => (Model::Delays(5.0), 30.0, rate),
             Trouble::Burst => (Model::None, 2.0, 5.0 * rate),
             Trouble::Overload => (Model::None, 60.0, 2.0 * capacity),
             Trouble::Throttled => (Model::Throttles, 10.0, rate),
@@ -152,9 +152,7 @@ impl Scene {
         let start = (100.0 / rate).clamp(10.0, 60.0).round();
         let mut dependency = healthy(conditions);
         (dependency.trouble, dependency.during) = (model, start..start + seconds);
-        if trouble == Trouble::Slower {
-            dependency.workers = usize::MAX;
-        }
+
         Self { trouble, dependency, rates: [rate, troubled_rate] }
     }
 

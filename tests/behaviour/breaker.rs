@@ -228,3 +228,18 @@ async fn hooks_may_use_the_breaker_or_panic() {
     assert_eq!(dependency.codes(&policy, [OK]).await, ["OK"]);
     assert_eq!(log.lines(), ["CIRCUIT_BROKEN Some(Down) Some(10s)", "half-open", "reset"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_an_adaptive_limit_calls_follow_a_probe_that_outlasts_the_last_failed_one() {
+    for (bulkhead, follower) in [("", "CIRCUIT_BROKEN"), ("bulkhead.adaptive = true", "OK")] {
+        let (policy, dependency) = (policy(&format!("{BREAKER}{bulkhead}")), Dependency::new());
+        dependency.codes(&policy, [FAIL, FAIL]).await;
+        sleep(secs(10.0)).await;
+        dependency.codes(&policy, [FAIL]).await;
+        sleep(secs(10.0)).await;
+        let _probe = begin(dependency.call(&policy, &[Hang])).await;
+        assert_eq!(dependency.codes(&policy, [OK]).await, ["CIRCUIT_BROKEN"]);
+        sleep(secs(0.3)).await;
+        assert_eq!(dependency.codes(&policy, [OK, OK]).await, [follower; 2]);
+    }
+}

@@ -54,7 +54,7 @@ async fn a_saved_status_gives_each_policy_its_traffic() {
         (secs(0.018)..=secs(0.022)).contains(&latency.unwrap()) && traffic["is_on_route"] == true,
         "{said}"
     );
-    assert_eq!(report["skipped"], json!([r#""idle" served no call in the status's last minute"#]));
+    assert_eq!(report["skipped"], json!([r#"the status shows no calls of "idle""#]));
 
     let (status, said) = rehearse(folder.path(), "--from status.json --policy idle");
     assert!(status == 1 && said.contains("nothing to rehearse"), "{said}");

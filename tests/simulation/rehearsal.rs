@@ -39,7 +39,7 @@ fn served(rehearsal: &Rehearsal, trouble: Trouble) -> f64 {
 fn a_long_break_turns_a_blip_into_an_outage() {
     let tables = "timeout = '10s'\nretry = {}\ncircuit_breaker.break_duration = '30s'";
     let message = flagged_and_cured(tables, Trouble::Blip, "circuit_breaker");
-    assert!(message.starts_with("After a 3 s blip, the circuit stays open for 30 s"), "{message}");
+    assert!(message.starts_with("After a 3 s blip, the circuit stays open for 28 s"), "{message}");
     assert!(message.contains(r#"`circuit_breaker.break_duration = "1s"`"#), "{message}");
 }
 
@@ -60,7 +60,8 @@ fn a_small_bulkhead_refuses_healthy_calls() {
 #[test]
 fn standard_does_no_harm_and_one_seed_gives_one_result() {
     let standard = |traffic| registry("extends = 'standard'").rehearse("p", traffic).unwrap();
-    let [light, usual, again] = [at(3), at(100), at(100)].map(standard);
+    let [light, usual, again] =
+        [at(2).latency(secs(1.5)).p99(secs(1.8)), at(100), at(100)].map(standard);
     assert!(light.harms.is_empty() && usual.harms.is_empty(), "{light}{usual}");
     assert!(usual == again);
 }
@@ -83,6 +84,14 @@ fn a_quota_that_refuses_only_bursts_does_no_harm_on_a_route() {
     assert_eq!((rehearsal.traffic.is_on_route, rehearsal.preset), (true, "server"));
     let text = rehearsal.to_string();
     assert!(text.contains("`bulkhead` is left out") && text.contains("in 10 minutes"), "{text}");
+}
+
+#[test]
+fn attempts_that_outlive_a_pessimistic_timeout_are_blamed_for_a_full_bulkhead() {
+    let tables = "timeout = { timeout = '1s', timeout_type = 'pessimistic' }\nbulkhead.max_concurrency = 250";
+    let rehearsal = registry(tables).rehearse("p", at(100)).unwrap();
+    let harm = rehearsal.harms.iter().find(|harm| harm.trouble == Trouble::SomeHang).unwrap();
+    assert!(harm.message.contains(r#"`timeout.timeout_type = "optimistic"`"#), "{rehearsal}");
 }
 
 struct Noting(Arc<AtomicBool>);

@@ -58,7 +58,8 @@ impl Arguments {
     pub fn run(&self) -> Result<bool, BoxError> {
         let config = Config::from_file(&self.file)?;
         let Plan { policies, skipped } = self.plan(&config)?;
-        for (name, traffic) in &policies {
+        // A status with one policy past a limit is refused before the others have had their turn.
+        for (name, traffic) in policies.iter().filter(|_| self.from.is_some()) {
             traffic.check().map_err(|error| format!("policy {name:?}: {error}"))?;
         }
         let mut rehearsals = Vec::new();
@@ -100,9 +101,7 @@ impl Arguments {
             let status = status.as_ref().filter(|_| config.policy(name).is_some());
             match status.map_or(Some(Traffic::default()), |status| status.traffic(name)) {
                 Some(traffic) => plan.policies.push((name.into(), self.with_flags(traffic))),
-                None => plan
-                    .skipped
-                    .push(format!("{name:?} served no call in the status's last minute")),
+                None => plan.skipped.push(format!("the status shows no calls of {name:?}")),
             }
         }
         if self.policy.is_none() {

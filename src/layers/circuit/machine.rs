@@ -18,6 +18,10 @@ const WHILE_PROBING: Duration = Duration::from_secs(1);
 /// that is not ready may get no calls to probe with.
 const DOWN_PAST_BREAK: Duration = Duration::from_secs(15);
 
+/// A probe that has run for twice as long as the last one took to fail, and this much more, is
+/// likely to succeed.
+const PROBE_MARGIN: Duration = Duration::from_millis(250);
+
 /// Proof of admission. Its result counts only for as long as the state that issued it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
@@ -29,6 +33,10 @@ impl Ticket {
     /// The ticket of a call that a probe makes to the same circuit. Its fault reopens the circuit,
     /// but only the probe itself can close it.
     pub const INSIDE_PROBE: Self = Self { epoch: u64::MAX, is_probe: true };
+
+    /// The ticket of a call that goes through [beside a probe](Machine::seems_back). Its result
+    /// counts for nothing.
+    pub const BESIDE_PROBE: Self = Self { epoch: 0, is_probe: false };
 }
 
 /// What an operator can have a circuit do.
@@ -73,6 +81,10 @@ pub struct Machine {
     last_fault: Moment,
     /// Until this moment, a circuit that is open or half-open counts as down.
     down_until: Moment,
+    /// When it last became half-open.
+    probing_since: Moment,
+    /// How long the last probe took to fail, if one has since the circuit was closed.
+    probe_failed_after: Option<Duration>,
 }
 
 impl Machine {
@@ -128,6 +140,14 @@ impl Machine {
         matches!(&self.phase, Phase::HalfOpen { running, .. } if !running.is_empty())
     }
 
+    /// Returns whether a probe has long outlasted the last one that failed. If the 503s came at once
+    /// and an answer takes 8 s, waiting for that answer would add 8 s to the outage.
+    pub fn seems_back(&self, now: Moment) -> bool {
+        let outlasts =
+            |failed: Duration| self.probing_since + failed + failed + PROBE_MARGIN <= now;
+        self.is_probing() && self.probe_failed_after.is_some_and(outlasts)
+    }
+
     pub fn admit(&mut self, options: &Options, now: Moment) -> Option<Ticket> {
         let breaks = self.breaks;
         match &mut self.phase {
@@ -135,6 +155,7 @@ impl Machine {
             Phase::Isolated => None,
             Phase::Open { until } if now < *until => None,
             Phase::Open { .. } => {
+                self.probing_since = now;
                 self.enter(Phase::HalfOpen {
                     since: self.epoch + 1,
                     running: Vec::new(),
@@ -180,7 +201,10 @@ impl Machine {
                 match health {
                     Health::Good if *passed + 1 >= options.probes => self.reset(),
                     Health::Good => *passed += 1,
-                    Health::Bad => self.open(options, now),
+                    Health::Bad => {
+                        self.probe_failed_after = Some(now.since(self.probing_since));
+                        self.open(options, now);
+                    }
                     Health::Neutral => {}
                 }
             }
@@ -238,7 +262,7 @@ impl Machine {
     }
 
     pub fn reset(&mut self) {
-        self.breaks = 0;
+        (self.breaks, self.probe_failed_after) = (0, None);
         self.enter(Phase::default());
     }
 

@@ -115,7 +115,11 @@ impl Breaker {
                 Some((ProbeTurn::Claim, fleet)) => Ok(Err(fleet)),
                 Some((ProbeTurn::Wait, _)) => Err(self.refusal(machine, now)),
                 Some((ProbeTurn::Ours, _)) | None => {
-                    machine.admit(&self.options, now).map(Ok).ok_or(self.refusal(machine, now))
+                    // If the dependency hangs after all, the adaptive limit holds these calls back.
+                    let may_follow = call.rules().needs.waits_out_stalls && machine.seems_back(now);
+                    let ticket = machine.admit(&self.options, now);
+                    let ticket = ticket.or(may_follow.then_some(Ticket::BESIDE_PROBE));
+                    ticket.map(Ok).ok_or(self.refusal(machine, now))
                 }
             }
         })?;

@@ -31,6 +31,8 @@ pub enum Trouble {
     None,
     /// Work takes so many times as long, after a ramp of so many seconds.
     Slower(f64, f64),
+    /// Answers take so many times as long, and need no more of a worker.
+    Delays(f64),
     /// Work swings up to so many times as long and back, once in so many seconds.
     Swings(f64, f64),
     /// Work starts so many times as long, and is as usual when the trouble ends.
@@ -195,6 +197,7 @@ impl Server {
             Trouble::Flaps(down, every) if since % every < down => {
                 (AT_ONCE, StatusCode::SERVICE_UNAVAILABLE)
             }
+            Trouble::Delays(times) => (times * self.serve(now), StatusCode::OK),
             Trouble::Throttles => (AT_ONCE, StatusCode::TOO_MANY_REQUESTS),
             Trouble::Lags(share, by) if chance < share => {
                 (self.serve(now) + by * (0.5 + self.random.f64()), StatusCode::OK)
