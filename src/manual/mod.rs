@@ -1,7 +1,7 @@
 //! The manual. Begin with [`getting_started`].
 //!
-//! The repository's `docs` folder also has the pages with charts and measurements: on choosing a
-//! policy, on performance, on the example gateway and on the architecture. The schema and the
+//! The repository's `docs` folder also has pages on performance, on the example gateway and on
+//! the architecture. The schema and the
 //! dashboard are in `assets`.
 
 /// Of two definitions of a link the first counts, so ours take the place of the page's own.
@@ -16,6 +16,9 @@ macro_rules! pages {
 
 pages! {
     getting_started "getting-started.md"
+    #[cfg(any(not(doctest), feature = "rehearse"))]
+    #[cfg_attr(docsrs, doc(auto_cfg = false))]
+    choosing "choosing.md"
     recipes "recipes.md"
     strategies "strategies.md"
     nesting "nesting.md"
