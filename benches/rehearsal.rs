@@ -47,7 +47,12 @@ fn at(rate: u32) -> Traffic {
 /// The memory is the most that the process has had so far.
 fn cost() {
     let [standard, ..] = POLICIES;
-    let cases = POLICIES.map(|policy| (policy, 100)).into_iter().chain([(standard, 1_000)]);
+    let storm = (
+        "attempts of 300 ms within 30 s",
+        "timeout = '30s'\nattempt_timeout = '300ms'\nretry.max_retries = 5",
+    );
+    let cases = POLICIES.into_iter().chain([storm]).map(|policy| (policy, 100));
+    let cases = cases.chain([(standard, 1_000)]);
     for ((name, tables), rate) in cases {
         let began = Instant::now();
         let harms = rehearse(tables, at(rate)).harms.len();

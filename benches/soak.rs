@@ -1,5 +1,6 @@
 //! Ten minutes of the gateway, with endpoints that hang, reset and restart, a cache, shared quotas,
-//! a failover of Redis, callers who leave, and reloads. Linux.
+//! a failover of Redis, callers who leave, and reloads. Its tables are so small that they fill in the
+//! first minute, so any later growth of its memory is a leak. Linux.
 
 #![allow(missing_docs, clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 
@@ -75,11 +76,11 @@ fn config(ports: [u16; 2], store: &str) -> String {
     let tables = format!(
         "extends = 'standard'\ntimeout = '2s'\nattempt_timeout = '500ms'\nretry.max_retries = {}
          endpoints.urls = {urls:?}\ncircuit_breaker.shared = true
-         cache = {{ ttl = '1s', stale_if_error = '1m', max_size = '4 MiB', ignore_headers = ['x-tenant'] }}
+         cache = {{ ttl = '1s', stale_if_error = '1m', max_size = '256 KiB', max_entry_size = '4 KiB', ignore_headers = ['x-tenant'] }}
          [resilience.policies.edge]\nbulkhead = {{ max_concurrency = {}, max_queued_actions = 20 }}
          timeout = {{ timeout = '3s', timeout_type = '{}' }}\nload_shedding = {{}}
          [resilience.policies.edge.rate_limiter]\nmax_requests = 3\nwindow = '1s'\nshared = true
-         per = 'header:x-tenant'\nmax_keys = 5000\nalso.minute.max_requests = 10
+         per = 'header:x-tenant'\nmax_keys = 500\nalso.minute.max_requests = 100
          [resilience.store]\nurl = '{store}'",
         fastrand::u8(..4),
         fastrand::u8(40..100),
@@ -170,6 +171,6 @@ async fn show(when: &str, gateway: &Gateway) {
     println!(
         "{when}: {} KiB, {tasks} tasks, {threads} threads, {descriptors} descriptors; so far \
          {hits} hits, {stale} stale answers, {alone} decisions without the store",
-        kibibytes(process, "VmRSS")
+        kibibytes(process, "RssAnon")
     );
 }

@@ -4,7 +4,14 @@
 
 use http::{Request, Response};
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 19] = [
+    "x-ratelimit-bucket",
+    "x-ratelimit-reset-after",
+    "anthropic-ratelimit-input-tokens-limit",
+    "anthropic-ratelimit-input-tokens-remaining",
+    "anthropic-ratelimit-input-tokens-reset",
+    "retry-after-ms",
+    "stripe-should-retry",
     "age",
     "x-ratelimit-resource",
     "x-ratelimit-limit-tokens",
