@@ -34,7 +34,8 @@
 //! | share limits and circuits among instances | [`store`] |
 //! | look up an option, or use one strategy alone | [`layers`] |
 //!
-//! The [manual] says all of this at length.
+//! The [manual] says all of this at length. Begin with [`manual::getting_started`], which also
+//! defines the words used here, such as *fault* and *give-up*.
 //!
 //! # The order
 //!
@@ -44,19 +45,6 @@
 //! fallback > cache > load_shedding > rate_limiter > timeout > hedging > bulkhead
 //!   > circuit_breaker > retry > endpoints > attempt_timeout > chaos
 //! ```
-//!
-//! # Words
-//!
-//! | | |
-//! |---|---|
-//! | policy | a name, with the strategies and the state that all its users share |
-//! | strategy | one kind of protection, such as retries or a bulkhead |
-//! | operation | a route, a host or a name of yours, with a circuit and metrics of its own |
-//! | call | what the caller asks for, once |
-//! | attempt | one try at the dependency. A retry follows another, and a hedge runs beside one |
-//! | fault | an attempt's result that is worth another try, such as a 503 |
-//! | neutral | a result that the breaker neither counts as a fault nor as a success |
-//! | give-up | a [`PolicyError`] of the policy's own: a refusal, a timeout, or attempts used up |
 
 // What calls show to a cache is compiled with or without one.
 #![cfg_attr(not(feature = "cache"), allow(dead_code, unused_imports))]

@@ -24,7 +24,7 @@ impl ConfigError {
         &self.0.source
     }
 
-    /// The path of the key, spelled as in its source, unless the source as a whole is at fault.
+    /// The path of the key, spelled as in its source, unless the mistake is in the whole source.
     pub fn key(&self) -> Option<&str> {
         self.0.key.as_deref()
     }

@@ -123,6 +123,9 @@ impl Config {
 
     /// Reads JSON text alone. It may have comments and trailing commas.
     ///
+    /// As in .NET, it may also have a byte order mark, quoted numbers, `null` for a key that is not
+    /// set, numbers for `BackoffType` and `TimeoutType`, and keys such as `Retry:MaxRetries`.
+    ///
     /// # Errors
     ///
     /// The first mistake, with its key and its cure.
@@ -132,6 +135,9 @@ impl Config {
     }
 
     /// Reads YAML text alone.
+    ///
+    /// The text must be one document. Its aliases may expand to at most 100,000 values or 10 MiB.
+    /// As in every format, it may nest at most 64 levels deep.
     ///
     /// # Errors
     ///

@@ -2,6 +2,12 @@
 //!
 //! Any name is valid in both places, so a near miss is refused only if its content shows that it
 //! was meant for us. Otherwise it is a warning.
+//!
+//! `[resilence.policies.search]` is refused, and so is a valid `default`, `store` or `routes` under
+//! such a name. Any other table within two letters of `resilience` gets a warning. So does
+//! `[policies.search]` if it holds valid policies, and a policy whose name is one typo from
+//! another's. Two such policies get no warning if both set the same key, if one extends the other,
+//! or once the program uses both.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -1,4 +1,4 @@
-//! When a call must end, and whether running out of time is the dependency's fault.
+//! When a call must end, and whether running out of time counts against the dependency.
 
 use std::time::Duration;
 

@@ -17,6 +17,9 @@ pub struct Idempotent;
 /// A request extension: this request runs under another policy of the same registry, or none.
 /// The outermost [`PolicyLayer`](crate::PolicyLayer) obeys it and takes it off.
 ///
+/// A name that is not defined gets the settings of `default`. At most 16 such names from requests
+/// have state of their own. The rest share the state of `default` until they are defined.
+///
 /// ```
 /// # use tower_policy::UsePolicy;
 /// let export = http::Request::get("/export").extension(UsePolicy::named("patient")).body(())?;

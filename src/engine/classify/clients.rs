@@ -35,7 +35,7 @@ pub fn hyper_util(fault: &FaultView<'_>, rules: &Rules) -> Option<Verdict> {
     } else if error.source().is_some() {
         after_sending(fault)
     } else {
-        // The client found fault with the request itself, such as a URI without a host.
+        // The client rejected the request itself, such as a URI without a host.
         Verdict::pass()
     })
 }

@@ -1,4 +1,7 @@
 //! What a server's headers say of the next attempt.
+//!
+//! `Retry-After` is a date, or seconds with or without a fraction. A 429 that asks for no wait
+//! waits for the reset of its quota. Hedges obey these headers as retries do.
 
 use std::time::{Duration, SystemTime};
 

@@ -45,6 +45,8 @@ super::layer::aliases! {
     ///   body ends or is dropped.
     /// - **Cancellation:** a call that is dropped or panics frees its slot or its place in the queue.
     /// - **Errors:** [`BulkheadRejected`](crate::PolicyError::BulkheadRejected).
+    ///
+    /// `queue_timeout` also bounds the wait of a call that an adaptive limit holds back.
     BulkheadLayer, BulkheadService: Bulkhead
 }
 

@@ -48,6 +48,20 @@ super::layer::aliases! {
     /// - **Cancellation:** neutral, and a probe's place is freed. A call that a timeout of this crate
     ///   drops is a fault.
     /// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken), with the wait.
+    ///
+    /// A result is ignored if the circuit has changed state since its call was admitted. If a probe
+    /// is neutral, or has run for as long as the break lasted, the next call probes too, and the
+    /// first to end decides. Beside an adaptive bulkhead, other calls also go through once a probe
+    /// has run for twice as long as the last one took to fail, plus 250 ms.
+    ///
+    /// The breaker waits for the end of a response's body to record a success. Only a probe is
+    /// decided at the head.
+    ///
+    /// The [manual](crate::manual::strategies#circuit_breaker) lists the common neutral results.
+    /// These are neutral too: any result after the caller's upload failed; a connection that broke
+    /// during the upload; a response body that broke after the caller had left it unread for 1 s in
+    /// all; a timeout that fired late by over half its length; gRPC's `UNKNOWN`; a refused HTTP/2
+    /// stream; and a 409 for an `Idempotency-Key` whose first request still runs.
     CircuitBreakerLayer, CircuitBreakerService: Breaker
 }
 

@@ -40,6 +40,13 @@ use crate::protocol::service::mode::{Auto, Http};
 /// - **Cancellation:** the attempts that lose are dropped, as are all when the caller leaves.
 /// - **Errors:** [`HedgingExhausted`](crate::PolicyError::HedgingExhausted). If only one attempt
 ///   ran, its outcome comes back as it is; if none did, the refusal keeps its own kind.
+///
+/// If the bulkhead or the breaker refuses a hedge, the running attempts go on. The breaker gets one
+/// result for the whole call.
+///
+/// After a fault, the next attempt waits for any `Retry-After`, and the failed response is dropped
+/// meanwhile. If that attempt is then refused, the caller gets [`Fault`](crate::PolicyError::Fault)
+/// with the dropped response's status.
 pub type HedgingLayer<Calls = Http, OnGiveUp = Auto> = StrategyLayer<Hedging, Calls, OnGiveUp>;
 
 /// The service that [`HedgingLayer`] makes of `S`.

@@ -28,7 +28,7 @@ pub struct Retrying {
     conflicts: u32,
     /// When the latest retry starts, or started.
     resume_at: Moment,
-    /// Whether some attempt has failed by the dependency's own fault.
+    /// Whether some attempt has ended in a fault that counts against the dependency.
     pub dependency_failed: bool,
     stage: Stage,
 }

@@ -20,6 +20,10 @@ pin_project! {
     /// Until it ends or is dropped, it may hold the call's bulkhead slot. An error in it is a
     /// fault for the breaker. If its length is known, it fails once it has kept its reader waiting
     /// for the policy's `timeout`.
+    ///
+    /// Its error is a `BoxError`. To use `?` on both a call and its body, return
+    /// `PolicyError<BoxError>` and give the call `.map_err(|error|
+    /// error.map_inner(BoxError::from))`.
     pub struct ResponseBody<B> {
         #[pin]
         content: Content<B>,

@@ -1,4 +1,4 @@
-//! One HTTP call: whether it may go again, and whose fault a failure is.
+//! One HTTP call: whether it may go again, and who has caused a failure.
 
 use std::any::{Any, TypeId};
 use std::hash::Hasher;

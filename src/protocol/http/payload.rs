@@ -1,4 +1,8 @@
 //! A request's body, held for as many attempts as its type allows.
+//!
+//! A body that cannot be replayed is sent once, intact. The log warns once if its type is the
+//! reason, and a debug event gives any other reason. A stream is not retried if it fails itself,
+//! and is hedged only once all of it is in memory.
 
 use std::any::Any;
 use std::sync::Arc;

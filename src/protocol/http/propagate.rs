@@ -1,4 +1,8 @@
 //! The headers in which one process tells the next of a deadline, a priority and spent retries.
+//!
+//! A malformed value, or a timeout of 0, is ignored. A deadline from a header is the caller's own,
+//! so running out of it opens no circuit on the route. A route also adds `x-should-retry: false` to
+//! a failure that follows a write by a GET, PUT or DELETE.
 
 use std::time::Duration;
 

@@ -126,6 +126,9 @@ impl<S, Src, Calls, OnGiveUp> Protected<S, Src, Calls, OnGiveUp> {
     /// Makes one call through a shared reference, as a client in an application's state is held.
     ///
     /// If the layer does not fit the service, the compiler says here what would.
+    ///
+    /// Use it too where `oneshot` gives "not general enough" or "higher-ranked lifetime error".
+    /// That happens in a spawned task, on a boxed service that fails with a `BoxError`.
     pub fn send<Request: RequestOf<Self>>(&self, request: Request) -> Request::Future {
         request.send_to(self)
     }
