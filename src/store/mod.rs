@@ -14,6 +14,39 @@
 //! ```
 //!
 //! Redis and Valkey come with the feature `redis`. For anything else, implement [`Store`].
+//!
+//! # What Redis holds
+//!
+//! Every key begins with `PREFIX:v1:`, where `v1` is the version of this format. `HOLDER` is the
+//! policy's name in lower case without `-` and `_`, followed by `:policy`, `:operation:NAME`,
+//! `:caller:HASH` or `:overflow:N`. Names are percent-encoded.
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `window:HOLDER` | a MessagePack list of microseconds, and the permits taken then |
+//! | `bucket:HOLDER` | when the bucket is full, the time of one permit, and when it was written, in microseconds |
+//! | `ledger:HOLDER` | a MessagePack map, which `ledger.lua` describes |
+//! | `{circuits}:records` | a hash of each `HOLDER`'s circuit, as JSON |
+//! | `{circuits}:expiries` | a sorted set of when those expire |
+//! | `health:{…}` | the write that tests a shard which has failed |
+//!
+//! Changes are published on `PREFIX:v1:circuits:DATABASE`. Of two records, the higher version wins.
+//! Times are on the store's clock. If that steps back, no bucket, window or break lasts longer than
+//! its own length.
+//!
+//! # A node's bounds
+//!
+//! - A registry talks to its store from one thread of its own. At load it waits up to 0.5 s to
+//!   learn which circuits are open. It learns of an opening until 10 minutes after the break.
+//! - At most 64 requests are in flight for one key, and further calls wait their turn. After 20
+//!   times `timeout`, `on_error` decides for that call alone.
+//! - At most 16,384 calls wait for the store at once.
+//! - Up to 4,096 circuit changes are queued while the store is down. Past that, an operator's
+//!   orders are kept in preference to other changes.
+//! - A node keeps up to 100,000 circuit records. Past that it adds only isolations, up to 200,000.
+//! - A ledger gives back the turn of a caller who leaves, while no more than 512 calls wait. In the
+//!   other formats that turn stays taken.
+//! - `reset` leaves the count of faults of a node whose circuit is closed.
 
 mod backend;
 mod fleet;

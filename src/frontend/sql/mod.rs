@@ -1,4 +1,19 @@
 //! Transactions under a policy: see [`Policy::transact`].
+//!
+//! [The manual](crate::manual::sql) has the main rules. These are the finer ones.
+//!
+//! - Setting the server's statement timeout takes one more round trip on PostgreSQL.
+//! - A body that ignores an error which ended the transaction gets an error, and not a success.
+//!   That check takes one more round trip on PostgreSQL, and two on MySQL.
+//! - PostgreSQL gives 25006 both on a standby and after your own `SET TRANSACTION READ ONLY`.
+//!   `transact` asks the server which it was, and passes yours through. Under `execute` both pass
+//!   through, unless 25006 is in `sql.transient_codes`.
+//! - In a closure that runs SQL, an error that a predicate accepts is a fault, even with no
+//!   driver's error inside.
+//! - A driver's error is not recognized if its feature is off or its version differs. The log then
+//!   names the feature and the version.
+//! - Once a policy has found a driver's error inside one of yours, it takes a closure's
+//!   timeout for a lost answer.
 
 #[cfg(feature = "tokio-postgres")]
 mod deadpool;

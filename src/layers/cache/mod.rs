@@ -72,6 +72,54 @@ super::layer::aliases! {
     /// - **Cancellation:** a fetch that others may join runs on a task of its own, and outlives its
     ///   caller, unless the call borrows something. Any other fetch ends with its caller.
     /// - **Errors:** [`Fault::Shared`](crate::Fault::Shared) for those who waited for a call that failed.
+    ///
+    /// [The manual](crate::manual::cache) has the main rules. These are the finer ones.
+    ///
+    /// # Requests
+    ///
+    /// - A request with `no-store`, a range, `If-Match`, `If-Unmodified-Since` or an upgrade
+    ///   bypasses the cache. So does one that accepts an event stream.
+    /// - A request's `no-cache`, `max-age`, `min-fresh` and `stale-if-error` are obeyed.
+    /// - A caller's `If-None-Match` is answered from the entry. Without an entry, that request is
+    ///   not merged with others.
+    /// - After a write whose outcome is unknown, the entry is served only in place of a fault.
+    ///
+    /// # Responses
+    ///
+    /// - A response that varies on `Authorization` or `Cookie` is not shared if the request had
+    ///   neither and `per` is not set. The client may have added one.
+    /// - An IP address does not identify a user, so `per = "client_ip"` keeps no `private`
+    ///   response.
+    /// - A body that has trailers, breaks or is shorter than it says is neither kept nor shared.
+    ///   Nor is a response whose `Cache-Control` cannot be parsed.
+    /// - A bad `Age` or `stale-*` is ignored. A bad `max-age` or `Expires` makes the response stale
+    ///   at once.
+    /// - `CDN-Cache-Control` can only forbid or shorten.
+    /// - `proxy-revalidate` and `s-maxage` forbid stale answers, unless the response is `private`.
+    ///   A `stale-*` directive beside `s-maxage` allows them again.
+    ///
+    /// # Fetches
+    ///
+    /// - Others wait up to 5 s for the first caller's body, and recording stops after 30 s.
+    /// - When all its callers have left, a fetch finishes the running attempt and begins no other.
+    ///   That may take the policy's `timeout`, or 30 s if there is none. The refresh behind a stale
+    ///   answer goes on as usual.
+    /// - A fetch without callers is dropped if another call may need its slot. That is always so
+    ///   under a fixed bulkhead. Under an adaptive one, it is so while that has set a limit or is
+    ///   over half full.
+    /// - A shared fetch has no caller's deadline. A write inside it counts for the caller who began
+    ///   it.
+    /// - If a fetch runs in its caller's future and that caller leaves, another takes over. If the
+    ///   future is kept but no longer polled, that takes about a second.
+    ///
+    /// # Memory
+    ///
+    /// - Entries that can no longer be served make room first, and then those that were asked for
+    ///   only once.
+    /// - A reload frees the entries if it changes `per`, `ignore_headers` or `http.propagate`. So
+    ///   does a change of `http.trusted_proxies` under `per = "client_ip"`.
+    /// - A reload is refused if it leaves a route or a client in use without the `per` that it
+    ///   needs.
     CacheLayer, CacheService: Cache
 }
 

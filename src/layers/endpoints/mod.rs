@@ -62,6 +62,46 @@ super::layer::aliases! {
     /// - **Errors:** [`CircuitBroken`](crate::PolicyError::CircuitBroken) if all are isolated,
     ///   [`UnlistedHost`](crate::PolicyError::UnlistedHost) for a request to another server, and
     ///   [`MissingEndpointClient`](crate::PolicyError::MissingEndpointClient).
+    ///
+    /// [The manual](crate::manual::endpoints) has the main rules. These are the finer ones.
+    ///
+    /// # Requests
+    ///
+    /// - A `Host` header that you set is kept, unless it only repeats the host of the request's
+    ///   URL.
+    /// - No `..` leads out of an endpoint's path. Two endpoints may differ in their path alone.
+    /// - In a variable that sets an endpoint's header, `_` becomes `-`, unless the file spells that
+    ///   header with `_`. A value that is empty or not printable ASCII is refused.
+    /// - The 502 that stands for a redirect is not retried, and does not count against the
+    ///   endpoint. A 307 or 308 to a request with a body reaches the caller as it is.
+    /// - A proxy that names its upstreams elsewhere can add them with
+    ///   [`Registry::accept_host`](crate::Registry::accept_host).
+    ///
+    /// # Choice and ejection
+    ///
+    /// - Under `latency`, an endpoint's cost is divided by any weight. The latency of one that is
+    ///   not picked decays, so it is tried again in time.
+    /// - The backups are also used once all of `urls` hang, and one has for a second. If every
+    ///   endpoint hangs, none is passed over.
+    /// - After a call has failed everywhere, retries try a backup first, until one of `urls`
+    ///   answers.
+    /// - Without a health check, a backup that is not in use returns after its break with no probe.
+    /// - If over a tenth of all attempts fail at endpoints that otherwise work, an ejection takes a
+    ///   longer streak. Retries on another endpoint then need the retry budget.
+    /// - A rest belongs to a credential: `Authorization` or a header whose name ends in `key` or
+    ///   `token`, and otherwise `Cookie`. If every endpoint has a key of its own, cookies and the
+    ///   headers of those keys do not count.
+    ///
+    /// # Addresses
+    ///
+    /// - Up to 4,096 addresses of a name are used, and they split its weight. A name that has never
+    ///   had an address is used as it is.
+    /// - If an address gives no reply, and no other of its family (IPv4 or IPv6) has just answered,
+    ///   calls go to the other family for a minute.
+    /// - Without a client for each address, reqwest is given the name and not the address in three
+    ///   cases: the request's version is HTTP/2; `NO_PROXY` has the name, and the address would go
+    ///   to the proxy; or a safe request is redirected, and so is sent again.
+    /// - A reload is refused if it would leave a client in use with `MissingEndpointClient`.
     EndpointsLayer, EndpointsService: Endpoints
 }
 

@@ -77,6 +77,26 @@ super::layer::aliases! {
     ///   rejected, or that leaves while it waits its turn, spends nothing.
     /// - **Errors:** [`RateLimitRejected`](crate::PolicyError::RateLimitRejected), with the wait,
     ///   and [`CostAboveLimit`](crate::PolicyError::CostAboveLimit).
+    ///
+    /// [The manual](crate::manual::quotas) has the main rules. These are the finer ones.
+    ///
+    /// - A rejected call is told the longest of its windows' waits.
+    /// - A waiting call that leaves gives its turn to those behind it. One whose turn slips past
+    ///   `max_wait`, as when calls of a higher priority pass it, is rejected by the end of that
+    ///   time.
+    /// - A call on an `unlimited` plan waits behind no other, and is told of no quota. It still
+    ///   obeys `follow_server`.
+    /// - A server's reset may be a delay in seconds, a span such as `1m30s`, seconds or
+    ///   milliseconds since 1970, or a date. Malformed values are ignored. So are the limits on a
+    ///   reply whose `Age` shows that a cache has kept it.
+    /// - The IETF's `RateLimit` is read with `r` and `t`, `a` and `w`, or `remaining` and `reset`.
+    /// - A server's named quota binds the first path segments that were seen with its name, up to
+    ///   32.
+    /// - A give-up has the quota's headers too, if the call reached the rate limiter.
+    /// - In headers, a bucket's limit is its `burst`, and its window is the time that it takes to
+    ///   fill. A bucket of 50 at 10 a second is `q=50;w=5`.
+    /// - A response's own limit joins the IETF's list. If it came in another style and is the
+    ///   tighter one, it is listed as `"upstream"`. Of two limits with one name, the tighter stays.
     RateLimiterLayer, RateLimiterService: RateLimiter
 }
 

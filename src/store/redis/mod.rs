@@ -1,4 +1,4 @@
-//! Redis and Valkey: alone, behind Sentinel or as a Cluster. `docs/fleet.md` describes the keys.
+//! Redis and Valkey: alone, behind Sentinel or as a Cluster. The parent module describes the keys.
 
 mod nodes;
 mod routes;
