@@ -41,6 +41,7 @@ impl Registry {
     /// `circuit` is an operation, a name from the [snapshot](Self::snapshot), or a host such as
     /// `https://pay.example`, which need not have been called yet. `None` stands for the whole
     /// policy, with the operations that are yet to come. The policy needs no breaker.
+    /// The isolation holds under any `per`, and outlasts a reload.
     ///
     /// For a shared breaker, this and the other orders reach the whole fleet. Until the store has
     /// taken one, it counts among the snapshot's `unsent_changes`.

@@ -28,6 +28,14 @@ static INSTRUMENTS: OnceLock<Mutex<Instruments>> = OnceLock::new();
 /// Metrics go to `provider`, and still to a `metrics` recorder if there is one. The spans of calls
 /// and attempts move to the info level and get a kind and a status, for `tracing-opentelemetry` to
 /// export. The [manual](crate::manual::telemetry#opentelemetry) has the whole set-up.
+/// For spans alone, pass `&*opentelemetry::global::meter_provider()`.
+///
+/// A metric keeps its name, and its labels become attributes. An empty label is left out. Durations
+/// have the unit `s`, and 16 bucket boundaries from 1 ms to 5 minutes. The SDK merges the series of
+/// a metric past 2,000, so only a counter's first 1,000 series begin at 0.
+///
+/// A call's span has the kind `internal`. If it is an error, its `error.type` repeats its `outcome`.
+/// An attempt's span has the kind `client`, or `internal` on a route.
 ///
 /// # Errors
 ///

@@ -13,6 +13,8 @@ use super::{Ending, Metric, attempts, counters};
 use crate::errors::Origin;
 use crate::util::sync::Mutex;
 
+/// Further operations are labelled `other`. Endpoints have the same bound, and those past it have no
+/// gauges.
 const MOST_LISTED: usize = 256;
 
 /// The table is never more than half full, so a search soon meets a gap.

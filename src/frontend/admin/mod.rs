@@ -59,6 +59,12 @@ const CONFINED: &str = "default-src 'none'; script-src 'unsafe-inline'; style-sr
 ///
 /// Once it has a token, `/status` and `/circuits` need `Authorization: Bearer TOKEN`. Without one,
 /// whoever reaches it can read its names and hosts.
+///
+/// An order is answered with 204, or with 202 if a shared breaker's store has not taken it within
+/// 2 s. The node then goes on trying.
+///
+/// The page loads nothing from elsewhere, and keeps the token only until it is closed or reloaded. It
+/// is tested in Chromium only.
 #[derive(Clone)]
 pub struct Admin {
     registry: Registry,

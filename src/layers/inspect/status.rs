@@ -60,7 +60,7 @@ pub struct PolicyStatus {
     pub endpoints_not_listed: usize,
     /// The use of its bulkhead.
     pub bulkhead: Option<BulkheadStatus>,
-    /// What is left of its quota.
+    /// What is left of its quota, if that is `per = "policy"` and not shared.
     pub quota: Option<QuotaStatus>,
     /// What its load shedding sees.
     pub load_shedding: Option<SheddingStatus>,
@@ -166,7 +166,8 @@ pub struct FaultStatus {
     /// Their sort.
     pub kind: FaultKind,
     /// A status or a kind of error, such as `connection reset`, and never an error's message. It
-    /// is for people, and its wording may change.
+    /// is for people, and its wording may change. A cause that your classifier gives is shown if it is
+    /// up to 40 letters, digits, spaces, `-`, `_` and `.`.
     pub description: String,
     /// The operation, such as a host, if the calls had one.
     pub operation: Option<String>,
