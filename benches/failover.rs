@@ -1,5 +1,5 @@
 //! Three replicas behind the example gateway and behind HAProxy, over loopback. It prints the
-//! tables of `docs/endpoints.md`, and needs `haproxy` and a release build of the gateway.
+//! tables of `docs/performance.md`, and needs `haproxy` and a release build of the gateway.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 

@@ -1,7 +1,7 @@
 //! A route that only computes, over real sockets, with and without the `server` preset.
 //!
 //! Calls arrive at random and do not wait for each other. Each takes an idle connection or opens
-//! one, and leaves after a second. It prints the table of `docs/choosing.md`.
+//! one, and leaves after a second. It prints the table of `docs/performance.md`.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark")]
 

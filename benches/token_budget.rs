@@ -1,4 +1,4 @@
-//! 50 callers of an LLM provider, for three minutes over loopback. See `docs/quotas.md`.
+//! 50 callers of an LLM provider, for three minutes over loopback. See `docs/performance.md`.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 

@@ -1,5 +1,5 @@
 //! Outages on the paused clock, under `standard` and three rivals. It prints the tables of
-//! `docs/choosing.md` and draws its charts.
+//! `docs/performance.md` and draws its charts.
 //!
 //! An argument picks one part: `typical`, `draws`, `endpoints`, `cache` or `charts`.
 

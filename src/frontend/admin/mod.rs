@@ -78,10 +78,15 @@ impl Admin {
     }
 
     /// Lets only those who have this token read the status, and lets them change circuits. An empty
-    /// one is no token.
+    /// one is no token, and the log warns of that.
     #[must_use]
     pub fn token(self, token: &str) -> Self {
         let token = token.trim();
+        if token.is_empty() {
+            tracing::warn!(
+                "the admin token is empty, so anyone can read the status and nobody can give orders"
+            );
+        }
         Self { token: (!token.is_empty()).then(|| token.into()), ..self }
     }
 
