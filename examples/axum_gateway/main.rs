@@ -66,7 +66,8 @@ async fn main() -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let readiness = admin::Readiness::new(registry.clone());
     let listener = bind(arguments.listen).await?;
-    let admin = Admin::new(&registry).token(&arguments.admin_token.unwrap_or_default());
+    let admin =
+        arguments.admin_token.as_deref().into_iter().fold(Admin::new(&registry), Admin::token);
     let admin = match arguments.admin_listen.or(is_demo.then_some(demo::ANY_PORT)) {
         Some(address) => Some(admin::start(bind(address).await?, admin, readiness.clone())?),
         None => None,
