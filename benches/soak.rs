@@ -37,7 +37,11 @@ async fn main() {
         tokio::spawn(upstream(port, millis(up_for)));
     }
     let store = redis.url();
-    let gateway = Gateway::start(Some(&config(ports, &store))).await;
+    // glibc's caches for each thread fill for many minutes, which would hide a leak.
+    let gateway = Gateway::start_with(Some(&config(ports, &store)), |command| {
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1");
+    })
+    .await;
     let path = gateway.config.clone();
     tokio::spawn(async move {
         loop {
