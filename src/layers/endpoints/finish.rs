@@ -97,7 +97,7 @@ impl Endpoints {
             Some(wait) if wait > call.rules().needs.max_delay() => Moment::NEVER,
             wait => now + wait.unwrap_or_default(),
         };
-        let asking = self.asking(call);
+        let (asking, latest) = (self.asking(call), now + call.rules().needs.max_delay());
         let visits = call.own::<Self>();
         visits.tried().add(lease.id, asked);
         let (next_choice, ejects) = self.change(lease, |pool| {
@@ -113,7 +113,7 @@ impl Endpoints {
             } else if lease.is_probe {
                 pool.record(lease, Health::Neutral, now);
             }
-            (pool.next_choice_for(asking, visits.tried(), now), pool.ejects_soon())
+            (pool.next_choice_for(asking, visits.tried(), latest, now), pool.ejects_soon())
         });
         failure.has_alternative = matches!(next_choice, NextChoice::Untried);
         // Only a fault that leads to an ejection skips the retry budget, or that would never end.

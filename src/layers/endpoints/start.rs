@@ -93,7 +93,14 @@ impl Endpoints {
     ) -> Poll<Result<(), Refusal>> {
         for _ in 0..MOST_PICKS {
             *state = State::Waiting;
-            let picked = ready!(self.poll_lease(call, cx));
+            let (polled, now) = (self.poll_lease(call, cx), call.now());
+            let Poll::Ready(picked) = polled else {
+                call.own::<Self>().tried().waits.waiting_since.get_or_insert(now);
+                return Poll::Pending;
+            };
+            if let Some(waits) = call.own::<Self>().waits() {
+                waits.waited += now.since(waits.waiting_since.take().unwrap_or(now));
+            }
             Self::leave_line(call);
             *state = State::Idle;
             let (lease, endpoint) = picked?;

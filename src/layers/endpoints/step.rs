@@ -68,7 +68,8 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
     #[cold]
     fn cancel(&mut self, call: &mut StepContext<'_, Set>, why: Cancel) -> Cancel {
         let Self { inner, state, .. } = self;
-        let why = inner.cancel(call, why);
+        let waited = call.own::<Endpoints>().waits().map(|waits| waits.waited);
+        let why = inner.cancel(call, why.after_waiting(waited.unwrap_or_default()));
         call.lane.endpoint = None;
         match (call.strategy(), *state) {
             (Some(endpoints), State::Picked(lease) | State::Launched(lease)) => {

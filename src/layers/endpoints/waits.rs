@@ -33,6 +33,10 @@ pub struct Waits {
     pub waited_at_gate: Option<Duration>,
     /// Whether it has passed the gate in this poll, and has yet to reach the endpoints' step.
     pub is_passing: bool,
+    /// Since when an attempt has been waiting for an endpoint, if one is.
+    pub waiting_since: Option<Moment>,
+    /// How long attempts have waited for that in all. A timeout does not blame the dependency for it.
+    pub waited: Duration,
 }
 
 fn identify<Set: Has<Endpoints>>(

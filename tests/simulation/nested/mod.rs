@@ -35,10 +35,11 @@ fn the_laws_hold_in_every_scenario() {
     assert!(met.len() == 9 || calls < 20_000, "the scenarios now meet only {met:?}");
 }
 
-/// A hedge's give-up that was dropped unread, and a COMMIT in the fetch of a retried attempt.
+/// A hedge's give-up that was dropped unread, a COMMIT in the fetch of a retried attempt, and a
+/// timeout after a long wait for an endpoint's quota.
 #[test]
 fn the_laws_hold_in_scenarios_that_are_seldom_drawn() {
-    for seed in [1256, 2955] {
+    for seed in [1256, 2955, 11609] {
         let scenario = Scenario::draw(seed);
         assert_eq!(laws::broken(&scenario, &world::run(&scenario, seed)), [], "seed {seed}");
     }

@@ -135,12 +135,19 @@ impl Pool {
     }
 
     /// Like [`next_choice`](Self::next_choice), but an endpoint that rests is no alternative.
-    pub fn next_choice_for(&mut self, asking: Asking, tried: &Tried, now: Moment) -> NextChoice {
+    /// The call waits for the end of a rest until `latest` at most.
+    pub fn next_choice_for(
+        &mut self,
+        asking: Asking,
+        tried: &Tried,
+        latest: Moment,
+        now: Moment,
+    ) -> NextChoice {
         let mut avoided = Tried::copy_of(Some(tried));
         self.spent_and_resting(asking, now)
             .concat()
             .into_iter()
-            .for_each(|(id, at)| avoided.add(id, at));
+            .for_each(|(id, at)| avoided.add(id, at.min(latest)));
         match (self.next_choice(tried), self.next_choice(&avoided)) {
             (NextChoice::Untried, beside_rests) => beside_rests,
             (own, _) => own,
