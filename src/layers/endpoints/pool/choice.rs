@@ -77,14 +77,14 @@ impl Pool {
         let (mut id, mut avoided) = (first, Tried::copy_of(tried));
         let mut may_use_backups = tried.is_some() || self.index.uses_backups();
         for _ in 0..MOST_PASSED_OVER {
-            if now < self.member(id).faults.suspect_until {
-                may_use_backups = true;
-            } else if let Some(silence) = self.silence(id, now)
-                && !self.begin_trial(id, now)
-            {
+            // Faults that are still pending may be those of one caller's bad requests. They are a
+            // reason to prefer a peer, and none to turn to the backups.
+            if self.member(id).faults.suspect_until <= now {
+                let Some(silence) = self.silence(id, now) else { return id };
+                if self.begin_trial(id, now) {
+                    return id;
+                }
                 may_use_backups |= silence >= SILENCE_FOR_BACKUPS;
-            } else {
-                return id;
             }
             avoided.add(id, Moment::default());
             let mut other = self.among_untried(false, &avoided, now);
