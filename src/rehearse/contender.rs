@@ -118,7 +118,7 @@ impl Contender {
             match key.split_once('.') {
                 Some((strategy, "enabled")) => tables[strategy] = Value::Null,
                 _ => {
-                    *key.split('.').fold(&mut tables, |table, key| &mut table[key]) = value.clone()
+                    *key.split('.').fold(&mut tables, |table, key| &mut table[key]) = value.clone();
                 }
             }
         }

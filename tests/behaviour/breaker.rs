@@ -234,12 +234,12 @@ async fn under_an_adaptive_limit_calls_follow_a_probe_that_outlasts_the_last_fai
     for (bulkhead, follower) in [("", "CIRCUIT_BROKEN"), ("bulkhead.adaptive = true", "OK")] {
         let (policy, dependency) = (policy(&format!("{BREAKER}{bulkhead}")), Dependency::new());
         dependency.codes(&policy, [FAIL, FAIL]).await;
-        sleep(secs(10.0)).await;
+        tokio::time::sleep(secs(10.0)).await;
         dependency.codes(&policy, [FAIL]).await;
-        sleep(secs(10.0)).await;
+        tokio::time::sleep(secs(10.0)).await;
         let _probe = begin(dependency.call(&policy, &[Hang])).await;
         assert_eq!(dependency.codes(&policy, [OK]).await, ["CIRCUIT_BROKEN"]);
-        sleep(secs(0.3)).await;
+        tokio::time::sleep(secs(0.3)).await;
         assert_eq!(dependency.codes(&policy, [OK, OK]).await, [follower; 2]);
     }
 }

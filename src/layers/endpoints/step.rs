@@ -51,7 +51,12 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
         {
             call.lane.endpoint = None;
             match &mut polled {
-                Poll::Pending if begun.is_launched => *state = State::Launched(lease),
+                Poll::Pending if begun.is_launched => {
+                    *state = State::Launched(lease);
+                    if call.protocol().has_long_upload() {
+                        endpoints.shared.change(|pool| pool.expect_no_reply(lease));
+                    }
+                }
                 Poll::Pending => {}
                 Poll::Ready(outcome) => {
                     if matches!(outcome, Outcome::Failed(failure) if failure.verdict.is_failure()) {

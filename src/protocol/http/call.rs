@@ -341,4 +341,8 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
             None => Duration::ZERO,
         }
     }
+
+    fn has_long_upload(&self) -> bool {
+        self.payload.buffer().is_some_and(|buffer| buffer.has_much_to_come())
+    }
 }

@@ -122,6 +122,12 @@ impl ReplayBuffer {
         (state.taken, state.ended)
     }
 
+    /// Whether the source may still have more than one frame's worth to give.
+    pub fn has_much_to_come(&self) -> bool {
+        let state = self.state.lock();
+        !state.ended && state.source.size_hint().upper().is_none_or(|left| left > CHUNK as u64)
+    }
+
     /// How long attempts have waited for the source, and whether one waits now.
     pub fn waited(&self) -> (Duration, bool) {
         let state = self.state.lock();

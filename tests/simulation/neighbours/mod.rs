@@ -84,3 +84,17 @@ fn a_burst_of_slow_uploads_that_get_408_leaves_the_circuit_closed() {
 fn a_caller_who_always_leaves_at_once_is_not_taken_for_a_backlog() {
     assert_eq!(harm(&Scenario::draw(221)), None);
 }
+
+/// No endpoint replies for seconds on end, since all that it has are uploads.
+#[test]
+fn slow_uploads_send_nobody_to_the_backup() {
+    for seed in [137, 374, 1_235, 1_373] {
+        assert_eq!(harm(&Scenario::draw_with_endpoints(seed)), None, "seed {seed}");
+    }
+}
+
+/// Its faults are pending at every endpoint at once.
+#[test]
+fn a_burst_of_requests_that_fail_everywhere_sends_nobody_to_the_backup() {
+    assert_eq!(harm(&Scenario::draw_with_endpoints(150)), None);
+}

@@ -98,6 +98,11 @@ impl Pool {
         self.member_mut(lease.id).silence.end();
     }
 
+    /// Keeps an attempt from making its endpoint seem silent, as a caller's slow upload would.
+    pub fn expect_no_reply(&mut self, lease: Lease) {
+        self.member_mut(lease.id).silence.forget_call();
+    }
+
     /// Counts a response's body as load. This must come before the [end](Self::end) of its attempt,
     /// which could free the endpoint's place.
     pub fn begin_stream(&mut self, lease: Lease) {
