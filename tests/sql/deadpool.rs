@@ -282,3 +282,17 @@ async fn after_a_failover_the_connections_to_the_old_primary_are_closed() {
     assert_eq!(code(run(&quick("retry.max_retries = 1"), &pool, ADD).await), "OK");
     assert_eq!((server.counters().await, pool.status().size), (vec![1, 0], 1));
 }
+
+#[tokio::test]
+async fn a_block_that_has_committed_is_not_sent_again_when_its_session_is_ended() {
+    const BLOCK: &str = "DO $$ BEGIN
+        UPDATE counters SET n = n + 1; COMMIT;
+        PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(1);
+    END $$";
+
+    let server = postgres().await;
+    let pool = pool(server.daemon.port, 2);
+    let call =
+        quick("").execute(async |_| Ok::<_, Own>(pool.get().await?.batch_execute(BLOCK).await?));
+    assert_eq!((code(call.await), server.counters().await), ("INNER", vec![1, 1]));
+}

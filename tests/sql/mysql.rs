@@ -28,8 +28,8 @@ macro_rules! on_each_database {
                 "retry.max_retries = 1\ncircuit_breaker.enabled = false\nsql = { transient_codes = [1317], conflict_retries = 1 }",
             );
             let cases: [(&[u16], _); 3] = [
-                (&[1040, 1047, 1053, 1203, 1226, 1836, 1317], ["RETRY_EXHAUSTED", "RETRY_EXHAUSTED"]),
-                (&[1020, 1205, 1213, 3101, 1927, 2013], ["INNER", "RETRY_EXHAUSTED"]),
+                (&[1040, 1047, 1203, 1226, 1836, 1317], ["RETRY_EXHAUSTED", "RETRY_EXHAUSTED"]),
+                (&[1020, 1205, 1213, 3101, 1053, 1927, 2013], ["INNER", "RETRY_EXHAUSTED"]),
                 (&[1062, 1064, 1290], ["INNER", "INNER"]),
             ];
             for (numbers, expected) in cases {

@@ -269,3 +269,52 @@ async fn a_write_to_a_standby_goes_again_once_that_is_promoted() {
     assert_eq!((code(call.await), codes.lines()), ("OK", vec!["25006".into()]));
     assert_eq!(server.counters().await, [1, 0]);
 }
+
+#[tokio::test]
+async fn a_missing_or_mistyped_parameter_passes_through_and_opens_no_circuit() {
+    const SUM: &str = "SELECT $1::int8 + 1";
+
+    let server = postgres().await;
+    let (policy, pool) = (quick(""), &server.single(server.daemon.port).await);
+    // sqlx keeps the statement, and with it the type of its parameter.
+    sqlx::query(SUM).bind(1_i64).execute(pool).await.unwrap();
+    for _ in 0..4 {
+        let missing = policy.execute(|_| sqlx::query(SUM).execute(pool)).await;
+        let too_short =
+            policy.transact(pool, async |mut tx| tx.execute(sqlx::query(SUM).bind(1_i16)).await);
+        for result in [missing, too_short.await] {
+            let Err(PolicyError::Inner(Error::Database(error))) = result else {
+                panic!("{result:?}")
+            };
+            assert_eq!(error.code().as_deref(), Some("08P01"));
+        }
+    }
+    assert_eq!(code(policy.execute(|_| pool.execute(ADD)).await), "OK");
+}
+
+#[tokio::test]
+async fn a_procedure_that_has_committed_is_not_called_again_when_its_session_is_ended() {
+    let server = postgres().await;
+    server
+        .run(
+            "CREATE PROCEDURE batch() LANGUAGE plpgsql AS $$ BEGIN
+                 UPDATE counters SET n = n + 1; COMMIT;
+                 PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(1);
+             END $$",
+        )
+        .await;
+    let error = quick("").execute(|_| server.pool.execute("CALL batch()")).await.unwrap_err();
+    assert_eq!(server.counters().await, [1, 1]);
+    let error = error.into_inner().unwrap().into_database_error().unwrap();
+    assert_eq!(error.code().as_deref(), Some("57P01"));
+}
+
+#[tokio::test]
+async fn a_transaction_says_once_that_it_ignores_endpoints() {
+    let (server, log) = (postgres().await, Log::of_tracing());
+    let policy = quick("endpoints.urls = ['http://127.0.0.1:1']");
+    for _ in 0..2 {
+        policy.transact(&server.pool, async |mut tx| tx.execute(ADD).await).await.unwrap();
+    }
+    assert_eq!(log.with("ignores `endpoints`").len(), 1);
+}

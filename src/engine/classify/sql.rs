@@ -97,6 +97,11 @@ fn sqlx(fault: &FaultView<'_>) -> Option<Reading> {
             return Some((mysql(error), error.number().to_string().into()));
         }
         let code = error.code().unwrap_or_default().into_owned();
+        #[cfg(feature = "postgres")]
+        if let Some(error) = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+            let is_fatal = error.severity() == sqlx::postgres::PgSeverity::Fatal;
+            return Some((postgres(&code, is_fatal, error.file(), error.r#where()), code.into()));
+        }
         return Some((sql_state(&code), code.into()));
     }
     Some(match fault.error::<Error>()? {
@@ -118,7 +123,9 @@ fn tokio_postgres(fault: &FaultView<'_>) -> Option<Reading> {
     // A wrapper with `#[error(transparent)]` shows only the source of the driver's error.
     if let Some(error) = fault.error::<tokio_postgres::error::DbError>() {
         let code = error.code().code();
-        return Some((sql_state(code), code.to_owned().into()));
+        let is_fatal = error.parsed_severity() == Some(tokio_postgres::error::Severity::Fatal);
+        let meaning = postgres(code, is_fatal, error.file(), error.where_());
+        return Some((meaning, code.to_owned().into()));
     }
     // `PoolError::Backend` does not prove that nothing was sent: `?` puts any statement's error there.
     let meaning = match (fault.error::<tokio_postgres::Error>(), fault.error::<PoolError>()) {
@@ -143,18 +150,32 @@ fn tokio_postgres(fault: &FaultView<'_>) -> Option<Reading> {
     Some((meaning, if meaning == Meaning::Misuse { "driver" } else { CONNECTION }.into()))
 }
 
+/// `file` is the server's source file that raised the error. `context` names the routines that ran.
+#[cfg(any(feature = "postgres", feature = "tokio-postgres"))]
+fn postgres(code: &str, is_fatal: bool, file: Option<&str>, context: Option<&str>) -> Meaning {
+    match (sql_state(code), file) {
+        // The server could not read the request, as when a parameter is missing or has the wrong
+        // type. PgBouncer gives the same code when it is in trouble, but names no file.
+        (_, Some("postgres.c" | "pqformat.c")) if code == "08P01" && !is_fatal => Meaning::Refused,
+        // A procedure may have committed a part of its work before the session was ended.
+        (Meaning::Transient, _) if is_fatal && context.is_some() => Meaning::Lost,
+        (meaning, _) => meaning,
+    }
+}
+
 #[cfg(feature = "mysql")]
 fn mysql(error: &sqlx::mysql::MySqlDatabaseError) -> Meaning {
     let names = |option| error.message().contains(option);
     match error.number() {
         1020 | 1205 | 1213 | 3101 => Meaning::Conflict,
-        1040 | 1053 | 1203 | 1226 => Meaning::Transient,
+        1040 | 1203 | 1226 => Meaning::Transient,
         1047 | 1836 => Meaning::ReadOnly,
         // Any option that forbids a statement gives this number, as `--secure-file-priv` does. The
         // message names the option, and that name is not translated.
         1290 if names("read-only") || names("read_only") => Meaning::ReadOnly,
-        // Killed; gone or lost, as proxies say it; closed for being idle.
-        1927 | 2006 | 2013 | 4031 => Meaning::Lost,
+        // Shut down or killed, perhaps halfway through a procedure; gone or lost, as proxies say
+        // it; closed for being idle.
+        1053 | 1927 | 2006 | 2013 | 4031 => Meaning::Lost,
         _ => Meaning::Refused,
     }
 }
