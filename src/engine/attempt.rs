@@ -126,6 +126,10 @@ impl<Set: Stack> Step<Set> for AttemptStep {
         }
         drop(entered);
         scope.revoke(why);
+        // The database is idle while a transaction's body waits for another dependency.
+        if call.facts.is_transaction {
+            why = why.after_waiting(scope.time_elsewhere());
+        }
         end(scope, call);
         if let Some(away) = away {
             away.stop();

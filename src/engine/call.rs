@@ -97,7 +97,7 @@ impl<Set: Stack> Call<Set> {
 
         let (result, ending) = match outcome {
             Outcome::Success => {
-                report_outwards(Some(Ended::Answered), &call);
+                report_outwards(Some(Ended::Answered), &mut call);
                 let identity = &call.rules().identity;
                 // An answer from the cache shows nothing of the dependency.
                 if identity.outage.is_ongoing() && call.history.attempts > 0 {
@@ -135,7 +135,7 @@ impl<Set: Stack> Call<Set> {
             call.reporter().attempt_failed(|| Cause::CUT_OFF);
         }
         self.alarm.clear();
-        report_outwards(None, &call);
+        report_outwards(None, &mut call);
         call.reporter().ended(span, Ending::Cancelled, || (started, call.now()));
         // To panic during another panic would abort the process.
         if let (Err(panic), false) = (cancelled, thread::panicking()) {

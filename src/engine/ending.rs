@@ -1,6 +1,6 @@
 //! Turns the outermost step's outcome into what the caller and the enclosing policy get.
 
-use super::nesting::{self, Ended, Report};
+use super::nesting::{self, Address, Ended, Report};
 use super::{Attempts, CallResult, Review, Stack, StepContext};
 use crate::errors::outcome::{Exhausted, Failure, Outcome};
 use crate::errors::verdict::{Effect, Health, Overlap, Resend};
@@ -51,13 +51,17 @@ impl<Set: Stack> StepContext<'_, Set> {
 
 /// Tells the attempt that this call was made in, if there is one, that it is over.
 #[inline]
-pub fn report_outwards<Set: Stack>(last: Option<Ended>, call: &StepContext<'_, Set>) {
+pub fn report_outwards<Set: Stack>(last: Option<Ended>, call: &mut StepContext<'_, Set>) {
     if nesting::is_in_attempt() {
         // A single layer cannot know which errors the layers around it classify as never sent.
         let has_run_unsafe_call = call.history.attempts > call.history.never_ran
             && call.facts.overlap != Overlap::Safe
             && !call.rules().identity.is_standalone();
         nesting::report(Report { last, has_run_unsafe_call, ..Report::EMPTY });
+        if nesting::is_in_transaction() && !call.facts.is_joined {
+            let policy = Address::of(&*call.rules().identity);
+            nesting::report_time(policy, call.now().since(call.history.started));
+        }
     }
 }
 

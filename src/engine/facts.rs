@@ -27,6 +27,8 @@ pub struct Facts {
     pub has_head: bool,
     /// Whether an attempt may have to wait until the request's body is in memory.
     pub reads_body_first: bool,
+    /// Whether so much of the caller's upload may be yet to come that no reply is due soon.
+    pub has_long_upload: bool,
     /// Whether the caller wants an error in place of a response or value that is a fault.
     pub faults_are_errors: bool,
 
@@ -92,6 +94,7 @@ impl Facts {
             is_cacheable: false,
             has_head: false,
             reads_body_first: false,
+            has_long_upload: false,
             faults_are_errors: marks.faults_are_errors,
             attempts: Attempts::SideBySide,
             is_closure: false,

@@ -148,9 +148,4 @@ pub trait AnyProtocol: Cacheable {
     fn waited_for_caller(&self) -> Duration {
         Duration::ZERO
     }
-
-    /// Whether so much of the caller's upload may be yet to come that no reply is due soon.
-    fn has_long_upload(&self) -> bool {
-        false
-    }
 }

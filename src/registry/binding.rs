@@ -1,5 +1,6 @@
 //! Ties a name to its plan, also while there is no registry yet.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, OnceLock};
 
 use http::Method;
@@ -45,10 +46,12 @@ impl Binding {
     /// Makes a binding whose name only labels the requests that no route matches.
     pub fn by_route(registry: Option<Registry>) -> Arc<Self> {
         let follows_scopes = registry.is_none();
-        if follows_scopes && scope::current().is_none() {
-            global::record_by_route();
+        let registry = registry.or_else(scope::current);
+        match &registry {
+            Some(registry) => registry.0.choices.is_by_route_used.store(true, Relaxed),
+            None => global::record_by_route(),
         }
-        Self::new(registry.or_else(scope::current), follows_scopes, "unlisted-routes")
+        Self::new(registry, follows_scopes, "unlisted-routes")
     }
 
     fn new(registry: Option<Registry>, follows_scopes: bool, name: &str) -> Arc<Self> {

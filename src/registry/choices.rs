@@ -1,8 +1,8 @@
 //! The policies that requests have asked for by name, kept so that asking again takes no lock.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use http::Method;
@@ -31,6 +31,8 @@ pub struct Choices {
     /// each `define` copy them.
     defined: ArcSwapOption<Defined>,
     routes: ArcSwap<Routes>,
+    /// Whether a `by_route` layer has been made for this very registry.
+    pub is_by_route_used: AtomicBool,
 }
 
 /// The registry's settings, and how many of the chosen names they do not define.

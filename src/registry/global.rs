@@ -47,7 +47,7 @@ impl Registry {
             return Err(InstallError::EmptyName);
         }
         INSTALLED.set(self.clone()).map_err(|_| InstallError::AlreadyInstalled)?;
-        for name in self.verify().err().iter().flat_map(|undefined| undefined.names()) {
+        for name in self.find_undefined().err().iter().flat_map(|undefined| undefined.names()) {
             self.cell(name).plan().rules.warn_undefined();
         }
         Ok(())
@@ -70,6 +70,13 @@ pub fn record(name: &str, make: impl FnOnce() -> Arc<Binding>) -> Arc<Binding> {
 
 pub fn record_by_route() {
     IS_BY_ROUTE_USED.store(true, Relaxed);
+}
+
+/// Whether a `by_route` layer has been made that uses this registry.
+pub fn has_by_route(registry: &Registry) -> bool {
+    let is_installed = INSTALLED.get().is_some_and(|it| Arc::ptr_eq(&it.0, &registry.0));
+    (is_installed && IS_BY_ROUTE_USED.load(Relaxed))
+        || registry.0.choices.is_by_route_used.load(Relaxed)
 }
 
 /// Whether `named`, `by_route` or the attribute is in use, and would find no registry on this thread.

@@ -14,6 +14,7 @@ impl Registry {
     /// registry is installed.
     /// The names in the file's `routes` count too. So does one to which the code has only added
     /// hooks or predicates, while the file has an unused policy of almost that name.
+    /// It logs a warning if the file has `routes` and no `by_route` layer has been made.
     ///
     /// # Errors
     ///
@@ -21,6 +22,14 @@ impl Registry {
     /// also fails if `named`, `by_route` or `#[policy]` is in use and no registry is installed or
     /// [entered](Self::enter), since those calls would run unprotected.
     pub fn verify(&self) -> Result<(), UndefinedPolicies> {
+        let has_routes = self.0.state.lock().settings.routes.iter().next().is_some();
+        if has_routes && !global::has_by_route(self) {
+            tracing::warn!("`routes` protects nothing; add the layer `PolicyLayer::by_route()`");
+        }
+        self.find_undefined()
+    }
+
+    pub(super) fn find_undefined(&self) -> Result<(), UndefinedPolicies> {
         global::claim_names(self);
         let (mut cells, settings, config) = {
             let state = self.0.state.lock();

@@ -39,6 +39,7 @@ pub enum Warning {
     MissingPeer,
     MissingClient,
     UnlistedHost,
+    UnusedEndpoints,
     RedirectStopped,
     UnknownPlan,
     #[cfg(feature = "hyper")]

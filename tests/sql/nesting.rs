@@ -1,11 +1,11 @@
-//! A transaction inside other policies is committed once.
+//! A transaction inside other policies is committed once, and is not blamed for the calls in it.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{Executor, PgPool};
 use tokio::sync::oneshot;
-use tower_policy::{Nesting, Verdict};
+use tower_policy::{BoxError, Nesting, Verdict};
 
 use crate::databases::{ADD, postgres};
 use crate::quick;
@@ -92,4 +92,32 @@ async fn a_task_whose_attempt_has_failed_rolls_back() {
     go.send(()).unwrap();
     assert_eq!(left.unwrap().await.unwrap().unwrap_err().to_string(), "INNER");
     assert_eq!(server.counters().await, [1, 0]);
+}
+
+#[tokio::test]
+async fn a_timeout_counts_against_the_database_unless_the_body_waited_for_another_dependency() {
+    let server = postgres().await;
+    // The other dependency hangs, takes most of the time, or answers at once.
+    for (other_takes, next) in [(9.0, "OK"), (1.6, "OK"), (0.0, "CIRCUIT_BROKEN")] {
+        let database = quick("circuit_breaker.failure_threshold = 1");
+        let (route, other) = (policy("timeout = '2s'"), policy("timeout = '1m'"));
+        let ask = || {
+            other.execute(async |_| {
+                tokio::time::sleep(secs(other_takes)).await;
+                Ok::<_, BoxError>(())
+            })
+        };
+        let call = route.execute(|_| {
+            database.transact(&server.pool, async |mut tx| {
+                ask().await?;
+                Ok::<_, BoxError>(tx.execute("SELECT pg_sleep(9)").await?)
+            })
+        });
+        assert_eq!(code(call.await), "TIMEOUT");
+        assert_eq!(
+            code(database.execute(|_| server.pool.execute(ADD)).await),
+            next,
+            "{other_takes}"
+        );
+    }
 }

@@ -3,8 +3,9 @@
 use std::iter;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
-use super::{Inherited, Loan, Report, Writes};
+use super::{Address, Inherited, Loan, Report, Writes};
 use crate::engine::Cancel;
 use crate::util::sync::Mutex;
 
@@ -22,7 +23,9 @@ pub struct Link {
 #[derive(Default)]
 struct State {
     report: Report,
-
+    /// The time that calls under other policies have taken. It is kept only inside a transaction.
+    /// Calls that overlap each count in full, which errs towards not blaming the database.
+    time_elsewhere: Duration,
     /// Whether a part of the attempt has been taken to another task or thread.
     is_carried: bool,
     /// Why the attempt was given up, if it was and is carried.
@@ -56,6 +59,17 @@ impl Link {
                 break;
             }
         }
+    }
+
+    /// Tells the enclosing attempts of other policies how long a call under `policy` has taken.
+    pub fn add_time_elsewhere(&self, policy: Address, took: Duration) {
+        for link in self.chain().filter(|link| link.inherited.policy != Some(policy)) {
+            link.state.lock().time_elsewhere += took;
+        }
+    }
+
+    pub fn time_elsewhere(&self) -> Duration {
+        self.state.lock().time_elsewhere
     }
 
     pub fn wake(&self) {

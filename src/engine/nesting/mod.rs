@@ -23,6 +23,7 @@ use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use carry::Nesting;
 use link::Link;
@@ -163,6 +164,14 @@ fn current_link() -> Option<Arc<Link>> {
 pub fn report(news: Report) {
     if let Some(link) = current_link() {
         link.report(news);
+    }
+}
+
+/// Tells the enclosing transaction how long it has waited for a call under `policy`.
+#[cold]
+pub fn report_time(policy: Address, took: Duration) {
+    if let Some(link) = current_link() {
+        link.add_time_elsewhere(policy, took);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::{Entered, Inherited, Link, Links, Loan, Report, Write, Writes, current_link};
 use crate::engine::Cancel;
@@ -68,6 +69,11 @@ impl Scope {
     pub fn report(&self, waker: Option<&Waker>) -> Option<(Report, &Arc<Writes>)> {
         let link = self.links.own.as_ref()?;
         Some((link.read_report(waker), &link.writes))
+    }
+
+    /// How long a transaction's attempt has waited for calls under other policies.
+    pub fn time_elsewhere(&self) -> Duration {
+        self.links.own.as_ref().map_or(Duration::ZERO, |link| link.time_elsewhere())
     }
 
     /// Keeps what still runs on other tasks for this attempt from committing, since another attempt

@@ -5,7 +5,7 @@ use super::pool::Lease;
 use crate::engine::{Cancel, Has, Step, StepContext};
 use crate::errors::FaultView;
 use crate::errors::outcome::Outcome;
-use crate::telemetry::Side;
+use crate::telemetry::{Side, Warning};
 
 #[derive(Default)]
 pub struct EndpointsStep<Inner> {
@@ -27,7 +27,13 @@ pub(super) enum State {
 impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, inner, .. } = self;
-        let endpoints = call.strategy().filter(|_| !call.facts.sees_commit);
+        let mut endpoints = call.strategy();
+        if endpoints.take_if(|_| call.facts.sees_commit).is_some() {
+            let message = format_args!(
+                "a transaction runs on the pool that it is given, and ignores `endpoints`"
+            );
+            call.rules().identity.warn_once(Warning::UnusedEndpoints, message);
+        }
         if let Some(endpoints) = endpoints
             && !matches!(state, State::Launched(_))
             && let Err(refusal) = ready!(endpoints.poll_pick(state, call, cx))
@@ -53,7 +59,7 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
             match &mut polled {
                 Poll::Pending if begun.is_launched => {
                     *state = State::Launched(lease);
-                    if call.protocol().has_long_upload() {
+                    if call.facts.has_long_upload {
                         endpoints.shared.change(|pool| pool.expect_no_reply(lease));
                     }
                 }

@@ -257,6 +257,7 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
             is_cacheable: true,
             has_head: Req::HAS_PARTS,
             reads_body_first: matches!(self.payload, Payload::Rebuilt(_)),
+            has_long_upload: self.payload.buffer().is_some_and(|buffer| buffer.has_much_to_come()),
             faults_are_errors: self.faults_are_errors,
             ..Facts::of(&Marks::default())
         }
@@ -340,9 +341,5 @@ impl<Req: HttpRequest, Res: HttpResponse> AnyProtocol for HttpCall<Req, Res> {
             Some((waited, false)) => waited,
             None => Duration::ZERO,
         }
-    }
-
-    fn has_long_upload(&self) -> bool {
-        self.payload.buffer().is_some_and(|buffer| buffer.has_much_to_come())
     }
 }

@@ -121,3 +121,12 @@ async fn a_request_that_matches_no_entry_is_warned_of_once_and_without_its_path(
     }
     assert_eq!((log.with("matches no entry").len(), log.with("s3cret").len()), (1, 0));
 }
+
+#[test]
+fn verify_warns_of_routes_until_a_layer_uses_them() {
+    let (log, registry) = (Log::of_tracing(), Registry::from_toml(&file(&[("/a", 1)])).unwrap());
+    registry.verify().unwrap();
+    let _layer = registry.layer_by_route();
+    registry.verify().unwrap();
+    assert_eq!(log.with("`routes` protects nothing").len(), 1);
+}
