@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|code: &str| {
-    std::hint::black_box(tower_policy::Verdict::from_sqlstate(code));
+    _ = std::hint::black_box(tower_policy::Verdict::from_sqlstate(code));
 });
