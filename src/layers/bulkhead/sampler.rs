@@ -60,8 +60,9 @@ impl Bulkhead {
             min: self.options.min_concurrency.unwrap_or(1),
             max: self.options.max_concurrency,
         };
-        let is_scout =
-            self.notify(slots, call, |adaptive, load| adaptive.arrive(bounds, load, now));
+        let is_upload = call.facts.has_long_upload;
+        let is_scout = self
+            .notify(slots, call, |adaptive, load| adaptive.arrive(bounds, is_upload, load, now));
         if is_scout == Some(true) {
             Arrival::Scouts
         } else if is_hedge && slots.cap().is_some() && call.priority() != Priority::Critical {

@@ -88,9 +88,16 @@ fn a_caller_who_always_leaves_at_once_is_not_taken_for_a_backlog() {
 /// No endpoint replies for seconds on end, since all that it has are uploads.
 #[test]
 fn slow_uploads_send_nobody_to_the_backup() {
-    for seed in [137, 374, 1_235, 1_373] {
+    for seed in [137, 374, 1_373] {
         assert_eq!(harm(&Scenario::draw_with_endpoints(seed)), None, "seed {seed}");
     }
+}
+
+/// A burst of uploads looks like a stall to the adaptive limit, and an ordinary call comes just after it.
+#[test]
+fn slow_uploads_do_not_take_the_turn_of_a_call_that_would_show_there_is_no_stall() {
+    assert_eq!(harm(&Scenario::draw(4_940)), None);
+    assert_eq!(harm(&Scenario::draw_with_endpoints(1_235)), None);
 }
 
 /// Its faults are pending at every endpoint at once.

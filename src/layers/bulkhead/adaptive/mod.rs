@@ -187,7 +187,7 @@ impl Adaptive {
 
     /// Records that a call has arrived. Returns whether it is to pass the cap, to find out if the
     /// dependency has really stalled.
-    pub fn arrive(&mut self, bounds: Bounds, load: Load, now: Moment) -> bool {
+    pub fn arrive(&mut self, bounds: Bounds, is_upload: bool, load: Load, now: Moment) -> bool {
         // The allowed time falls by an eighth at most, so that one caller in a hurry does not cut
         // the trials short for all.
         self.bounds = Bounds {
@@ -201,7 +201,9 @@ impl Adaptive {
         }
         self.review(load, now);
         match self.limit.as_deref_mut() {
-            Some(Limit { search, phase: Phase::OnTrial(trial) }) => trial.wants_scout(search, now),
+            Some(Limit { search, phase: Phase::OnTrial(trial) }) => {
+                trial.wants_scout(search, is_upload, now)
+            }
             _ => false,
         }
     }

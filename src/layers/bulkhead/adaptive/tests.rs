@@ -59,7 +59,7 @@ impl Model {
         }
         let so_far = |millis| millis * conditions.calls_a_second / 1_000;
         for _ in so_far(millis)..so_far(millis + 1) {
-            if self.limit.arrive(BOUNDS, self.load(), now) {
+            if self.limit.arrive(BOUNDS, false, self.load(), now) {
                 self.queued.push_back((millis, None));
             } else {
                 let wait = self.limit.decision().max_wait.unwrap_or(BOUNDS.timeout);
@@ -202,7 +202,12 @@ const IDLE: Load = Load { working: 0, held: 0 };
 fn a_caller_in_a_hurry_takes_only_an_eighth_off_the_time_that_calls_are_taken_to_have() {
     let mut limit = Adaptive::default();
     let allowed = |seconds| {
-        limit.arrive(Bounds { allowed: Duration::from_secs(seconds), ..BOUNDS }, IDLE, at(0));
+        limit.arrive(
+            Bounds { allowed: Duration::from_secs(seconds), ..BOUNDS },
+            false,
+            IDLE,
+            at(0),
+        );
         limit.bounds.allowed.as_secs()
     };
     assert_eq!([64, 1, 1, 64].map(allowed), [64, 56, 49, 64]);
@@ -217,7 +222,7 @@ fn limited(phase: Phase) -> Adaptive {
 #[test]
 fn while_it_watches_there_is_no_cap_and_arrivals_are_skipped_until_a_stall_could_show() {
     let mut limit = Adaptive::default();
-    assert!(!limit.arrive(BOUNDS, IDLE, at(0)));
+    assert!(!limit.arrive(BOUNDS, false, IDLE, at(0)));
     assert!(limit.decision() == Decision { check_at: at(2_000), ..Decision::default() });
     assert_eq!(limit.in_order_before(at(0)), Moment::NEVER);
 }
@@ -255,7 +260,7 @@ fn a_scout_passes_the_cap_of_a_stall() {
     let phase = Phase::OnTrial(Trial::new(&BOUNDS, IDLE, at(0)));
     let limit = Some(Box::new(Limit { search: stalled(), phase }));
     let mut limit = Adaptive { limit, ..Adaptive::default() };
-    assert_eq!([0, 1].map(|millis| limit.arrive(BOUNDS, IDLE, at(millis))), [true, false]);
+    assert_eq!([0, 1].map(|millis| limit.arrive(BOUNDS, false, IDLE, at(millis))), [true, false]);
 }
 
 #[test]

@@ -40,7 +40,11 @@ pub struct Trial {
 /// then a newcomer passes the cap as a scout, and a quick answer to it shows that there is no stall.
 #[derive(Clone, Copy, PartialEq)]
 enum Scouts {
-    NextAt(Moment),
+    /// A long upload cannot be answered quickly, so it must not take another call's turn.
+    NextAt {
+        upload: Moment,
+        other: Moment,
+    },
     FoundNoStall,
 }
 
@@ -54,7 +58,7 @@ impl Trial {
             timed_out: 0,
             lost: 0,
             last_backlog: now,
-            scouts: Scouts::NextAt(now),
+            scouts: Scouts::NextAt { upload: now, other: now },
         }
     }
 
@@ -63,11 +67,13 @@ impl Trial {
     }
 
     /// Returns whether a call that arrives now is to pass the cap as a scout.
-    pub fn wants_scout(&mut self, search: &Search, now: Moment) -> bool {
-        let is_due = matches!(self.scouts, Scouts::NextAt(at) if at <= now);
-        let is_wanted = is_due && search.is_stall() && self.answered == 0 && self.timed_out == 0;
+    pub fn wants_scout(&mut self, search: &Search, is_upload: bool, now: Moment) -> bool {
+        let Scouts::NextAt { upload, other } = &mut self.scouts else { return false };
+        let turn = if is_upload { upload } else { other };
+        let is_wanted =
+            *turn <= now && search.is_stall() && self.answered == 0 && self.timed_out == 0;
         if is_wanted {
-            self.scouts = Scouts::NextAt(now + search.usual_times(STALL));
+            *turn = now + search.usual_times(STALL);
         }
         is_wanted
     }

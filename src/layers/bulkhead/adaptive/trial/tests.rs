@@ -108,15 +108,22 @@ fn the_newest_go_first_once_more_than_a_quarter_of_the_first_calls_have_given_up
 #[test]
 fn in_a_stall_a_scout_goes_at_once_and_then_every_sixteen_usual_latencies() {
     let mut trial = after(&[]);
-    let wants = |millis| trial.wants_scout(&stalled(), at(millis));
+    let wants = |millis| trial.wants_scout(&stalled(), false, at(millis));
     assert_eq!([0, 0, 7_999, 8_000].map(wants), [true, false, false, true]);
 }
 
 #[test]
+fn uploads_scout_in_turns_of_their_own() {
+    let mut trial = after(&[]);
+    let wants = |is_upload| trial.wants_scout(&stalled(), is_upload, at(0));
+    assert_eq!([true, true, false, false].map(wants), [true, false, true, false]);
+}
+
+#[test]
 fn no_scout_goes_unless_the_dependency_is_silent() {
-    assert!(!after(&[]).wants_scout(&steady((false, false)), at(0)));
+    assert!(!after(&[]).wants_scout(&steady((false, false)), false, at(0)));
     for ending in [Ending::Other, TIMED_OUT] {
-        assert!(!after(&[(1, ending)]).wants_scout(&stalled(), at(0)));
+        assert!(!after(&[(1, ending)]).wants_scout(&stalled(), false, at(0)));
     }
 }
 
