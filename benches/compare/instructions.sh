@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")"
 cargo build --release --quiet --bin compare
 
-(($#)) || set -- bare "by hand" PolicyLayer "an empty layer" "route by hand" route \
-    "route with retry" "a bare client" "client by hand" "client under standard"
+(($#)) || set -- bare "by hand" PolicyLayer execute "an empty layer" "route by hand" route \
+    "route with retry" "a bare client" "client by hand" "client under standard" "among 3 endpoints"
 for case; do
     valgrind --tool=callgrind --callgrind-out-file="target/$case.callgrind" \
         --toggle-collect='*Case::new::repeat*' target/release/compare count "$case" 21000 2>&1 |
