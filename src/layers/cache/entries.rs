@@ -125,16 +125,18 @@ impl Entries {
             *previous.options.lock() = options.clone();
             return previous.clone();
         }
-        // Each shard has an equal part of the memory, in which the largest entries must fit.
+        // Each shard has an equal part of the memory. It must hold many of the largest entries, or
+        // keys that hash unevenly would overflow one shard while the others have room.
         let most_shards = 8 * available_parallelism().map_or(1, usize::from) as u64;
-        let shards = max_size / 4 / (max_entry_size + OVERHEAD);
+        let largest_that_fit = max_size / (max_entry_size + OVERHEAD);
+        let shards = (largest_that_fit / 16).clamp(1, most_shards);
         // New entries get half of the table to prove themselves in, unless the largest entry would
         // not fit the other half. Evicted keys are remembered for as many more. So a working set
         // gets in even if the table is full of entries that nobody asks for.
         let sizes = OptionsBuilder::new()
-            .shards(1 << shards.clamp(1, most_shards).ilog2())
+            .shards(1 << shards.ilog2())
             .weight_capacity(max_size)
-            .hot_allocation(if shards == 0 { MOST_FOR_ONE } else { 0.5 })
+            .hot_allocation(if largest_that_fit < 4 { MOST_FOR_ONE } else { 0.5 })
             .estimated_items_capacity((max_size / 1024).try_into().unwrap_or(usize::MAX))
             .build()
             .unwrap_or_else(|_| unreachable!("both capacities are set"));
