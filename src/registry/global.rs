@@ -72,10 +72,14 @@ pub fn record_by_route() {
     IS_BY_ROUTE_USED.store(true, Relaxed);
 }
 
+/// Whether this is the installed registry, or `None` while none is installed.
+fn is_installed(registry: &Registry) -> Option<bool> {
+    INSTALLED.get().map(|installed| Arc::ptr_eq(&installed.0, &registry.0))
+}
+
 /// Whether a `by_route` layer has been made that uses this registry.
 pub fn has_by_route(registry: &Registry) -> bool {
-    let is_installed = INSTALLED.get().is_some_and(|it| Arc::ptr_eq(&it.0, &registry.0));
-    (is_installed && IS_BY_ROUTE_USED.load(Relaxed))
+    (is_installed(registry) == Some(true) && IS_BY_ROUTE_USED.load(Relaxed))
         || registry.0.choices.is_by_route_used.load(Relaxed)
 }
 
@@ -91,8 +95,7 @@ pub fn lacks_registry() -> bool {
 
 /// Gives the recorded names their slots in `registry`, unless they belong to another.
 pub fn claim_names(registry: &Registry) {
-    let is_installed = INSTALLED.get().map(|installed| Arc::ptr_eq(&installed.0, &registry.0));
-    if !is_installed.unwrap_or(!registry.0.was_scoped.load(Relaxed)) {
+    if !is_installed(registry).unwrap_or(!registry.0.was_scoped.load(Relaxed)) {
         return;
     }
     #[cfg(feature = "macros")]

@@ -28,7 +28,8 @@ impl<Set: Has<Endpoints>, Inner: Step<Set>> Step<Set> for EndpointsStep<Inner> {
     fn poll(&mut self, call: &mut StepContext<'_, Set>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Self { state, inner, .. } = self;
         let mut endpoints = call.strategy();
-        if endpoints.take_if(|_| call.facts.sees_commit).is_some() {
+        if endpoints.is_some() && call.facts.sees_commit {
+            endpoints = None;
             let message = format_args!(
                 "a transaction runs on the pool that it is given, and ignores `endpoints`"
             );
